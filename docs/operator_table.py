@@ -4,8 +4,8 @@ from pathlib import Path
 
 import onnx
 
-from ferrule.frontend.onnx.converters import converted_operators
-from ferrule.frontend.onnx.functions import has_body
+from ferrule.frontend.onnx.building.registry import converted_operators
+from ferrule.frontend.onnx.reading.schemas import has_body
 
 PAGE = Path(__file__).with_name("operators.md")
 MARK = "<!-- Written by operator_table.py. -->"

@@ -14,9 +14,9 @@ from ferrule.backends import Backend
 from ferrule.backends.discovery import resolve
 from ferrule.codegen.library import generate_library
 from ferrule.errors import InputError
-from ferrule.frontend.onnx.converters import has_outside_converters
-from ferrule.frontend.onnx.files import OnnxFile, OnnxSource
+from ferrule.frontend.onnx.building.registry import has_outside_converters
 from ferrule.frontend.onnx.importer import import_file
+from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
 from ferrule.ir import Module, Op
 from ferrule.passes.graph.specialization import Dims, Params, Shapes, specialize
 from ferrule.rewrite import PassContext

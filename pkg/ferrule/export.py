@@ -16,7 +16,7 @@ from ferrule.codegen.standalone.folder import Folder
 from ferrule.codegen.standalone.settings import Settings, is_prefix
 from ferrule.compiler import check_weights, module_of, reporting_context
 from ferrule.errors import InputError
-from ferrule.frontend.onnx.files import OnnxSource
+from ferrule.frontend.onnx.reading.files import OnnxSource
 from ferrule.ir import Module
 from ferrule.ir.names import identifier
 from ferrule.passes.graph.specialization import Dims, Params, Shapes

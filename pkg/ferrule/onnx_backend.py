@@ -12,8 +12,8 @@ from onnx.backend import base
 
 from ferrule import compiler
 from ferrule.errors import InputError, UnsupportedError
-from ferrule.frontend.onnx.inputs import fed_inputs
-from ferrule.frontend.onnx.refusals import RefusedModelError
+from ferrule.frontend.onnx.building.inputs import fed_inputs
+from ferrule.frontend.onnx.building.refusals import RefusedModelError
 from ferrule.runtime import Model
 
 __all__ = ["Backend", "PreparedModel", "prepare", "run_model", "run_node", "supports_device"]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ferrule.frontend.onnx.converters import converted_operators
+from ferrule.frontend.onnx.building.registry import converted_operators
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from onnx import TensorProto
 
 import ferrule as fr
-from ferrule.frontend.onnx.files import OnnxFile
+from ferrule.frontend.onnx.reading.files import OnnxFile
 from support.onnx_models import floats, parse
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 16\n"

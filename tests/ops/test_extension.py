@@ -10,7 +10,7 @@ import pytest
 import ferrule as fr
 from ferrule import ir
 from ferrule.errors import FerruleError
-from ferrule.frontend.onnx import converters
+from ferrule.frontend.onnx.building import registry
 from ferrule.ir import elementwise as ew
 from support.graphs import assert_close, draw
 from support.stages import after, kernels
@@ -25,7 +25,7 @@ def page():
     text = PAGE.read_text().partition("## The registry")[0]
     namespace = {"__name__": "example"}
     with pytest.MonkeyPatch.context() as patch:
-        for owner, name in ((ir.Op, "_registry"), (ir.Op, "_outside"), (converters, "_converters")):
+        for owner, name in ((ir.Op, "_registry"), (ir.Op, "_outside"), (registry, "_converters")):
             patch.setattr(owner, name, getattr(owner, name).copy())
         exec(
             "".join(re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)), namespace

@@ -3,7 +3,7 @@ import pytest
 
 import ferrule as fr
 from ferrule import ir, ops, pipeline
-from ferrule.frontend.onnx import converters
+from ferrule.frontend.onnx.building import registry
 from ferrule.ir import elementwise as ew
 from ferrule.passes import PassContext
 from ferrule.rewrite import rewrite, rule
@@ -70,8 +70,8 @@ def test_a_fault_in_one_of_ferrules_passes(monkeypatch, name, culprit):
 
 
 def test_a_fault_in_a_converter(monkeypatch):
-    monkeypatch.setitem(converters._converters, ("", "Neg"), {})
-    converters.converter("Neg")(lambda x: ops.relu(x))
+    monkeypatch.setitem(registry._converters, ("", "Neg"), {})
+    registry.converter("Neg")(lambda x: ops.relu(x))
     assert verify(MODEL, FEED).mismatch == Mismatch("Neg second", "import")
 
 

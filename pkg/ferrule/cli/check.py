@@ -21,7 +21,8 @@ def check_command(source: ModelSource, as_json: bool) -> None:
     """
     source.expect_onnx()
     # Running a saved model must not pay for importing onnx and the passes.
-    from ferrule.frontend.onnx import refusals, survey  # noqa: PLC0415
+    from ferrule.frontend.onnx import survey  # noqa: PLC0415
+    from ferrule.frontend.onnx.building import refusals  # noqa: PLC0415
 
     params = read_archive(source.params) if source.params else {}
     found = survey.survey(source.path, source.dims, source.shapes, params)

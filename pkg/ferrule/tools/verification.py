@@ -14,8 +14,8 @@ import onnx
 from ferrule import compiler, pipeline
 from ferrule.backends.discovery import resolve
 from ferrule.errors import RunError, UnsupportedError
-from ferrule.frontend.onnx.files import OnnxFile, OnnxSource
-from ferrule.frontend.onnx.inputs import fed_inputs, open_dimensions
+from ferrule.frontend.onnx.building.inputs import fed_inputs, open_dimensions
+from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
 from ferrule.ir import Array, DType, Module, NodeSpan
 from ferrule.rewrite import Pass, PassContext
 from ferrule.rewrite.context import name_of

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Literal
 
 from ferrule.errors import InputError, ModelError
-from ferrule.frontend.onnx.files import OnnxFile, OnnxSource
-from ferrule.frontend.onnx.graphs import GraphImporter, Scope, opsets_of
-from ferrule.frontend.onnx.inputs import (
+from ferrule.frontend.onnx.building.graphs import GraphImporter, Scope, opsets_of
+from ferrule.frontend.onnx.building.inputs import (
     Dims,
     Params,
     Shapes,
@@ -16,10 +15,11 @@ from ferrule.frontend.onnx.inputs import (
     fed_inputs,
     open_dimensions,
 )
-from ferrule.frontend.onnx.late_sizes import LateSizes
-from ferrule.frontend.onnx.outlining import Outliner
-from ferrule.frontend.onnx.refusals import Refusals
-from ferrule.frontend.onnx.symbolic import Evaluator
+from ferrule.frontend.onnx.building.late_sizes import LateSizes
+from ferrule.frontend.onnx.building.outlining import Outliner
+from ferrule.frontend.onnx.building.refusals import Refusals
+from ferrule.frontend.onnx.building.symbolic import Evaluator
+from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
 from ferrule.ir import MAIN, Module, Var, constant, function, located_at, pack
 from ferrule.passes import eliminate_dead_code
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import onnx
 
-from ferrule.frontend.onnx.files import OnnxFile, OnnxSource
+from ferrule.frontend.onnx.building.inputs import Dims, Params, Shapes, declare_inputs, fed_inputs
+from ferrule.frontend.onnx.building.refusals import Refusals, RefusedModelError
 from ferrule.frontend.onnx.importer import import_file
-from ferrule.frontend.onnx.inputs import Dims, Params, Shapes, declare_inputs, fed_inputs
-from ferrule.frontend.onnx.refusals import Refusals, RefusedModelError
+from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
 from ferrule.ir import MAIN, Expr, Function, Symbol, Var, function, pack, show, unpack
 
 

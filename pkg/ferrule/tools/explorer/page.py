@@ -12,7 +12,7 @@ from ferrule.codegen.expressions import Needs
 from ferrule.codegen.functions import FunctionWriter
 from ferrule.codegen.linkage import Linkage, Weights
 from ferrule.codegen.syntax import fitted
-from ferrule.frontend.onnx.files import OnnxFile, OnnxSource
+from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
 from ferrule.ir import MAIN, Call, GlobalVar, Module, post_order
 from ferrule.passes import PassContext
 from ferrule.passes.loop.memory import plan_memory

@@ -1,0 +1,1 @@
+"""Building a graph with symbolic sizes: the walk over nodes, and what converters build with."""

@@ -1,0 +1,238 @@
+"""Converting the nodes of graphs, subgraphs and functions."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+
+from ferrule.errors import IRError, ModelError, UnsupportedError
+from ferrule.frontend.onnx.building.refusals import BlockedError, Refusals
+from ferrule.frontend.onnx.building.registry import find_converter
+from ferrule.frontend.onnx.building.symbolic import evaluated
+from ferrule.frontend.onnx.reading.files import OnnxFile
+from ferrule.frontend.onnx.reading.limits import Budget, check_tensor
+from ferrule.frontend.onnx.reading.schemas import (
+    domain_of,
+    find_schema,
+    has_body,
+    operator_name,
+    standard_body,
+)
+from ferrule.ir import Expr, NodeSpan, constant, located_at
+
+OLDEST_OPSET = 7
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the nodes of one graph or function body can see.
+
+    Attributes:
+        opsets: The version of each domain.
+        values: Its own values, then those of the graphs around it. One that was refused is None.
+        absent: The inputs that a function's caller left out.
+        attributes: The attributes that a function's caller gave, or their defaults.
+        callers: The nodes whose functions are being inlined, outermost first.
+        standard: Whether the body is ONNX's own, whose nodes mean nothing to the user.
+    """
+
+    opsets: Mapping[str, int]
+    values: ChainMap[str, Expr | None] = field(default_factory=ChainMap)
+    absent: frozenset[str] = frozenset()
+    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+    callers: tuple[NodeSpan, ...] = ()
+    standard: bool = False
+
+    def __getitem__(self, name: str) -> Expr:
+        if name not in self.values:
+            raise ModelError(f"{name!r} is used before anything defines it")
+        if (value := self.values[name]) is None:
+            raise BlockedError
+        return value
+
+    def span(self, node: onnx.NodeProto, position: int) -> NodeSpan:
+        """Where the user would look for a node."""
+        if self.standard:
+            return self.callers[-1]
+        if not self.callers:
+            return NodeSpan(node.op_type, node.name, position)
+        caller = self.callers[-1]
+        outer = caller.name or f"{caller.op_type}#{caller.position}"
+        return NodeSpan(node.op_type, f"{outer}/{node.name or f'#{position}'}", position)
+
+    def resolved(self, node: onnx.NodeProto) -> onnx.NodeProto:
+        """`node` with the caller's attributes in place, and without the inputs that it left out."""
+        if not self.callers:
+            return node
+        result = onnx.NodeProto()
+        result.CopyFrom(node)
+        result.input[:] = ["" if name in self.absent else name for name in node.input]
+        del result.attribute[:]
+        for attribute in node.attribute:
+            reference = attribute.ref_attr_name
+            if (given := self.attributes.get(reference) if reference else attribute) is not None:
+                result.attribute.append(given)
+                result.attribute[-1].name = attribute.name
+        return result
+
+
+def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    """The version of each domain."""
+    return {domain_of(entry.domain): entry.version for entry in imports}
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute, as a converter gets it. Each call converts its nodes afresh.
+
+    The results refer directly to the values that it reads from the graphs around it.
+    """
+
+    proto: onnx.GraphProto
+    outer: Scope
+    importer: GraphImporter
+
+    def __call__(self, *inputs: Expr) -> list[Expr]:
+        """The outputs, given a value for each input."""
+        graph, scope = self.proto, self.outer
+        if len(inputs) != len(graph.input):
+            raise ModelError(f"its body takes {len(graph.input)} inputs, not {len(inputs)}")
+        scope = dataclasses.replace(scope, values=scope.values.new_child())
+        for tensor in graph.initializer:
+            scope.values[tensor.name] = constant(self.importer.file.array(tensor), copy=False)
+        scope.values.update(
+            zip((info.name for info in graph.input), map(evaluated, inputs), strict=True)
+        )
+        self.importer.graph(graph, scope)
+        return [scope[info.name] for info in graph.output]
+
+
+class GraphImporter:
+    """Converts every node that it can, so that all that stops a model is reported at once."""
+
+    def __init__(self, file: OnnxFile, refusals: Refusals) -> None:
+        self.file = file
+        self._refusals, self._budget = refusals, Budget(file.model)
+        self._functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
+
+    def graph(self, graph: onnx.GraphProto, scope: Scope) -> None:
+        """Adds the values of a graph's nodes to `scope`, which has its inputs and initializers."""
+        for sparse in graph.sparse_initializer:
+            scope.values[sparse.values.name] = constant(self.file.dense(sparse), copy=False)
+        self._nodes(graph.node, scope)
+
+    def _nodes(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> None:
+        with self._budget.body(len(nodes)):
+            for position, node in enumerate(nodes):
+                results = self._located(node, scope, scope.span(node, position))
+                scope.values.update(zip(node.output, results, strict=False))
+
+    def _located(self, node: onnx.NodeProto, scope: Scope, span: NodeSpan) -> Sequence[Expr | None]:
+        results: Sequence[Expr | None] = [None] * len(node.output)
+        with self._refusals.at(span), located_at(span):
+            try:
+                results = self._node(scope.resolved(node), scope, span)
+            except (IRError, ModelError) as error:
+                cause = str(error).removesuffix(f" (at {span})").removeprefix(f"{span}: ")
+                raise ModelError(f"{span}: {cause}") from None
+        return results
+
+    def _node(self, node: onnx.NodeProto, scope: Scope, span: NodeSpan) -> Sequence[Expr | None]:
+        if local := self._functions.get((node.domain, node.op_type, node.overload)):
+            return self._inline(local, node, scope, span, standard=False)
+        opset = _opset(node, scope)
+        schema = find_schema(node, opset)
+        names = [attribute.name for attribute in node.attribute]
+        if convert := find_converter(domain_of(node.domain), node.op_type, opset):
+            _refuse_attributes(node, convert.unknown_attributes(names))
+            attributes = {a.name: self._attribute(a, scope) for a in node.attribute}
+            results = convert(_inputs(node, scope), attributes, len(_given(node.output)))
+            for result in results:
+                check_tensor(span, result.dtype, result.shape)
+            return list(map(evaluated, results))
+        if schema is None or not has_body(schema):
+            raise UnsupportedError(f"the operator {operator_name(node)} is not supported")
+        _refuse_attributes(node, [name for name in names if name not in schema.attributes])
+        body = standard_body(schema, node, _inputs(node, scope), opset)
+        return self._inline(body, node, scope, span, standard=True)
+
+    def _inline(
+        self,
+        body: onnx.FunctionProto,
+        node: onnx.NodeProto,
+        caller: Scope,
+        span: NodeSpan,
+        *,
+        standard: bool,
+    ) -> list[Expr | None]:
+        if len(_given(node.input)) > len(body.input) or len(_given(node.output)) > len(body.output):
+            raise ModelError(f"it has more inputs or outputs than the function {body.name}")
+        given = {own: name for own, name in zip(body.input, node.input, strict=False) if name}
+        scope = Scope(
+            {**caller.opsets, **opsets_of(body.opset_import)},
+            absent=frozenset(body.input).difference(given),
+            attributes={a.name: a for a in (*body.attribute_proto, *node.attribute)},
+            callers=(*caller.callers, span),
+            standard=standard,
+        )
+        for own, name in given.items():
+            scope.values[own] = None
+            with self._refusals.at(span):
+                scope.values[own] = caller[name]
+        self._nodes(body.node, scope)
+        # A body that is made for one node leaves out the outputs that the node does.
+        skips = standard and len(body.output) < len(node.output)
+        names = iter(body.output)
+        owns = [next(names, "") if name or not skips else "" for name in node.output]
+        return [scope[own] if name else None for own, name in zip(owns, node.output, strict=True)]
+
+    def _attribute(self, attribute: onnx.AttributeProto, scope: Scope) -> Any:
+        def plain(value: object) -> object:
+            match value:
+                case list():
+                    return tuple(map(plain, value))
+                case onnx.TensorProto():
+                    return self.file.array(value)
+                case onnx.SparseTensorProto():
+                    return self.file.dense(value)
+                case onnx.GraphProto():
+                    return Subgraph(value, scope, self)
+                case bytes():
+                    return value.decode(errors="replace")
+            return value
+
+        return plain(onnx.helper.get_attribute_value(attribute))
+
+
+def _opset(node: onnx.NodeProto, scope: Scope) -> int:
+    domain = domain_of(node.domain)
+    if domain not in scope.opsets:
+        raise ModelError(f"the model imports no opset for {operator_name(node)}")
+    opset, newest = scope.opsets[domain], onnx.defs.onnx_opset_version()
+    if domain or OLDEST_OPSET <= opset <= newest:
+        return opset
+    # An older opset will do for an operator that had not changed by the oldest that is supported.
+    is_known = opset < OLDEST_OPSET and onnx.defs.has(node.op_type, OLDEST_OPSET)
+    if is_known and onnx.defs.get_schema(node.op_type, OLDEST_OPSET).since_version <= opset:
+        return OLDEST_OPSET
+    raise UnsupportedError(f"opset {opset} is outside {OLDEST_OPSET} to {newest}")
+
+
+def _refuse_attributes(node: onnx.NodeProto, unknown: Sequence[str]) -> None:
+    if unknown:
+        name = operator_name(node)
+        raise UnsupportedError(f"the attribute {unknown[0]!r} of {name} is not supported")
+
+
+def _inputs(node: onnx.NodeProto, scope: Scope) -> list[Expr | None]:
+    return [scope[name] if name else None for name in _given(node.input)]
+
+
+def _given(names: Sequence[str]) -> Sequence[str]:
+    """`names` without the empty ones at the end, which stand for what is left out."""
+    return names[: max((i + 1 for i, name in enumerate(names) if name), default=0)]

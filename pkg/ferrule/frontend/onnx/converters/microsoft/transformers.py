@@ -1,0 +1,277 @@
+"""Converters of the fused operators that ONNX Runtime's optimisers write."""
+
+from __future__ import annotations
+
+import functools
+
+from ferrule import ops
+from ferrule.arith import same
+from ferrule.errors import ModelError, UnsupportedError
+from ferrule.frontend.onnx.building.broadcasting import aligned
+from ferrule.frontend.onnx.building.registry import converter
+from ferrule.frontend.onnx.building.tensors import (
+    Ints,
+    along,
+    item,
+    number,
+    positions,
+    stack,
+    swapped,
+    total,
+    unsqueezed,
+)
+from ferrule.frontend.onnx.converters.standard.attention import (
+    fitted,
+    like_query,
+    merge_heads,
+    penalty,
+    scaled_scores,
+    split_heads,
+)
+from ferrule.frontend.onnx.converters.standard.layers import matmul
+from ferrule.frontend.onnx.converters.standard.normalization import (
+    layer_normalization,
+    rms_normalization,
+)
+from ferrule.ir import Dim, Expr, cast, i32, i64, show
+from ferrule.ir import elementwise as ew
+from ferrule.ops import Reducer
+from ferrule.ops.checks import Checked
+from ferrule.ops.creation import sizes_tensor
+
+fused = functools.partial(converter, domain="com.microsoft", widened=True)
+
+
+def _sum(first: Expr, *rest: Expr | None) -> Expr:
+    return total(aligned(first, *(term for term in rest if term is not None)))
+
+
+@fused("Gelu")
+@fused("BiasGelu")
+def bias_gelu(x: Expr, bias: Expr | None = None) -> Expr:
+    return ops.gelu(_sum(x, bias))
+
+
+@fused("FastGelu")
+def fast_gelu(x: Expr, bias: Expr | None = None) -> Expr:
+    return ops.gelu_tanh(_sum(x, bias))
+
+
+@fused("QuickGelu")
+def quick_gelu(x: Expr, *, alpha: float = 1.702) -> Expr:
+    return x * ops.sigmoid(x * alpha)
+
+
+@fused("FusedMatMul")
+def fused_matmul(
+    a: Expr,
+    b: Expr,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Expr:
+    def arranged(x: Expr, batch_second: int, transposed: int) -> Expr:
+        x = ops.move_axis(x, 0, -2) if batch_second and x.rank > 2 else x
+        return swapped(x) if transposed and x.rank > 1 else x
+
+    product = matmul(arranged(a, transBatchA, transA), arranged(b, transBatchB, transB))
+    return product if alpha == 1 else product * alpha
+
+
+@fused("SkipLayerNormalization")
+def skip_layer_normalization(
+    x: Expr,
+    skip: Expr,
+    gamma: Expr,
+    beta: Expr | None = None,
+    bias: Expr | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Expr]:
+    summed = _sum(x, bias, skip)
+    return [*layer_normalization(summed, gamma, beta, epsilon=epsilon), summed]
+
+
+@fused("SkipSimplifiedLayerNormalization")
+def skip_rms_normalization(
+    x: Expr, skip: Expr, gamma: Expr, bias: Expr | None = None, *, epsilon: float = 1e-12
+) -> list[Expr]:
+    summed = _sum(x, bias, skip)
+    inverse = 1 / ew.sqrt(ops.mean(summed * summed, [-1], keep=True) + epsilon)
+    mean = ops.full(inverse.shape, 0, inverse.dtype)
+    return [rms_normalization(summed, gamma, epsilon=epsilon), mean, inverse, summed]
+
+
+@fused("EmbedLayerNormalization")
+def embed_layer_normalization(
+    ids: Expr,
+    segment_ids: Expr | None = None,
+    words: Expr | None = None,
+    places: Expr | None = None,
+    segments: Expr | None = None,
+    gamma: Expr | None = None,
+    beta: Expr | None = None,
+    mask: Expr | None = None,
+    place_ids: Expr | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> list[Expr]:
+    """The type of the mask index only says whether anything reads it."""
+    if words is None or places is None or gamma is None or ids.rank != 2:
+        raise ModelError("expected a matrix of ids, word and position embeddings, and a scale")
+    summed = _sum(
+        ops.gather(words, ids),
+        ops.gather(places, positions(ids.shape[1]) if place_ids is None else place_ids),
+        None if segments is None or segment_ids is None else ops.gather(segments, segment_ids),
+    )
+    kept = ops.full(ids.shape, 0, i32) if mask is None else cast(ew.equal(mask, 1), i32)
+    y = layer_normalization(summed, gamma, beta, epsilon=epsilon)[0]
+    return [y, ops.reduce(kept, Reducer.SUM, [1]), summed]
+
+
+def _visible(mask: Expr, scores: Expr) -> Expr:
+    """Which keys a mask allows. A vector holds each sample's end, and then perhaps its start."""
+    batch, _, _, keys = scores.shape
+    if mask.rank in (2, 3):
+        return fitted(
+            unsqueezed(mask if mask.rank == 3 else unsqueezed(mask, 1), 1) > 0, scores.shape
+        )
+    if mask.rank != 1:
+        raise UnsupportedError(f"a mask of {show(mask.shape)} is not supported")
+    at, bounds = positions(keys, 3, 4), cast(mask, i64)
+    if same(mask.shape[0], batch):
+        return at < along(bounds, 0, 4)
+    length = sizes_tensor(mask.shape)
+    fits = ew.equal(length, number(batch)) | ew.equal(length, number(2 * batch))
+    bounds = Checked("its mask needs one or two values for each sample")(bounds, fits)
+    bounds = ops.concat([bounds, ops.full((batch,), 0, i64)], 0)  # Starts that are left out are 0.
+    ends, starts = (ops.gather(bounds, positions(batch, 0, 4) + number(n)) for n in (0, batch))
+    return (at >= starts) & (at < ends)
+
+
+def _attend(
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    mask: Expr | None,
+    bias: Expr | None,
+    *,
+    scale: float,
+    masked: float,
+    causal_from: Dim | None,
+) -> Expr:
+    """`causal_from` is the position of the first query, if none may see the keys after its own."""
+    key, value = like_query(key, query), like_query(value, query)
+    scores = scaled_scores(query, key, scale or None)
+    terms = [] if bias is None else [fitted(bias, scores.shape)]
+    terms += [] if mask is None else [penalty(_visible(mask, scores), scores.dtype, masked)]
+    if causal_from is not None:
+        own = positions(query.shape[2], 2, 4)
+        allowed = positions(key.shape[2], 3, 4) <= own + number(causal_from)
+        if not same(causal_from + query.shape[2], key.shape[2]):
+            # ONNX Runtime hides nothing from the last query, however many keys there are.
+            allowed = allowed | ew.equal(own, number(query.shape[2] - 1))
+        terms.append(penalty(allowed, scores.dtype))
+    return merge_heads(ops.matmul(ops.softmax(scores + total(terms) if terms else scores), value))
+
+
+@fused("Attention")
+def attention(
+    x: Expr,
+    weights: Expr,
+    bias: Expr | None = None,
+    mask: Expr | None = None,
+    past: Expr | None = None,
+    attention_bias: Expr | None = None,
+    past_length: Expr | None = None,
+    *,
+    num_heads: int,
+    do_rotary: int = 0,
+    mask_filter_value: float = -10000.0,
+    past_present_share_buffer: int = 0,
+    qkv_hidden_sizes: Ints = (),
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    outputs: int,
+) -> list[Expr]:
+    if do_rotary or past_present_share_buffer or past_length is not None:
+        raise UnsupportedError("rotary embedding and a shared past buffer are not supported")
+    if weights.rank != 2 or len(qkv_hidden_sizes) not in (0, 3):
+        raise ModelError("expected a matrix of weights for queries, keys and values")
+    projected, sizes = (
+        _sum(matmul(x, weights), bias),
+        qkv_hidden_sizes or (weights.shape[1] // 3,) * 3,
+    )
+    query, key, value = (
+        split_heads(ops.slice_axis(projected, -1, sum(sizes[:part]), size), num_heads)
+        for part, size in enumerate(sizes)
+    )
+    if past is not None:
+        key, value = (
+            ops.concat([item(past, 0, 0), key], 2),
+            ops.concat([item(past, 0, 1), value], 2),
+        )
+    first = key.shape[2] - query.shape[2] if unidirectional else None
+    y = _attend(
+        query,
+        key,
+        value,
+        mask,
+        attention_bias,
+        scale=scale,
+        masked=mask_filter_value,
+        causal_from=first,
+    )
+    return [y] if outputs < 2 else [y, stack([key, value], 0)]
+
+
+@fused("MultiHeadAttention")
+def multi_head_attention(
+    query: Expr,
+    key: Expr | None = None,
+    value: Expr | None = None,
+    bias: Expr | None = None,
+    mask: Expr | None = None,
+    attention_bias: Expr | None = None,
+    past_key: Expr | None = None,
+    past_value: Expr | None = None,
+    *shared_buffer: Expr,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> list[Expr]:
+    """Keys and values that come split into heads have had their bias added."""
+    if key is None or value is None or shared_buffer:
+        raise UnsupportedError("packed inputs and a shared past buffer are not supported")
+
+    def heads(x: Expr, start: Dim) -> Expr:
+        if x.rank != 3:
+            return x
+        own = None if bias is None else ops.slice_axis(bias, 0, start, x.shape[2])
+        return split_heads(_sum(x, own), num_heads)
+
+    if query.rank != 3 or {key.rank, value.rank} - {3, 4}:
+        raise ModelError(f"cannot attend from {show(query.shape)} to {show(key.shape)}")
+    width = query.shape[2]
+    query, key, value = heads(query, 0), heads(key, width), heads(value, 2 * width)
+    first: Dim = 0
+    if past_key is not None and past_value is not None:
+        first = past_key.shape[2]
+        key, value = ops.concat([past_key, key], 2), ops.concat([past_value, value], 2)
+    causal_from = first if unidirectional else None
+    y = _attend(
+        query,
+        key,
+        value,
+        mask,
+        attention_bias,
+        scale=scale,
+        masked=mask_filter_value,
+        causal_from=causal_from,
+    )
+    return [y, key, value]

@@ -1,0 +1,259 @@
+"""Converters of control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ferrule import ops
+from ferrule.arith import larger, same
+from ferrule.errors import ModelError, UnsupportedError
+from ferrule.frontend.onnx.building.graphs import Subgraph
+from ferrule.frontend.onnx.building.late_sizes import late_sizes
+from ferrule.frontend.onnx.building.outlining import Trace, outliner, trace
+from ferrule.frontend.onnx.building.registry import converter
+from ferrule.frontend.onnx.building.symbolic import advice, evaluated, known_data, sizes_in
+from ferrule.frontend.onnx.building.tensors import Ints, flipped, scalar, stack
+from ferrule.ir import (
+    Call,
+    Check,
+    Dim,
+    Expr,
+    Symbol,
+    TensorType,
+    TupleType,
+    as_expr,
+    boolean,
+    constant,
+    i64,
+    post_order,
+    show,
+    tensor,
+    unpack,
+)
+from ferrule.ops.checks import Checked
+from ferrule.ops.control import Branches, Repetition, branch, repeat
+from ferrule.ops.creation import Scalars
+from ferrule.ops.declaration import normal_axis
+from ferrule.ops.indexing import Gather
+
+
+def _condition(value: Expr) -> Expr:
+    if value.dtype is not boolean:
+        raise ModelError(f"its condition must be a bool, got {show(value.type)}")
+    return evaluated(scalar(value))
+
+
+def _results(call: Call, defines: Sequence[Symbol]) -> list[Expr]:
+    if defines:
+        late_sizes().frame.definitions.append(call)
+    return list(unpack(call))
+
+
+@converter("If")
+def if_(condition: Expr, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Expr]:
+    """A branch that cannot be taken is never converted, so its types need not be right.
+
+    One that may be taken, but doesn't fit its inputs, becomes an error of the run that takes it.
+    """
+    condition = _condition(condition)
+    if (taken := known_data(condition)) is not None:
+        return then_branch() if taken else else_branch()
+    try:
+        then = trace(then_branch)
+    except ModelError as error:
+        return _assuming(~condition, else_branch, f"its first branch cannot run: {error}")
+    try:
+        otherwise = trace(else_branch)
+    except ModelError as error:
+        return _assuming(condition, then_branch, f"its second branch cannot run: {error}")
+    if [y.dtype for y in then.results] != [y.dtype for y in otherwise.results]:
+        raise ModelError("its branches must give the same number of outputs, of the same dtypes")
+    if [y.rank for y in then.results] == [y.rank for y in otherwise.results]:
+        return _branch(condition, then, otherwise)
+    message = f"its branches give different ranks, so only one can be compiled{advice(condition)}"
+    if _on_sizes(condition) is None:
+        raise UnsupportedError(message)
+    # Exporters write this for "drop the axis if its size is 1", where they always find that it is.
+    return _assuming(condition, then_branch, message)
+
+
+def _on_sizes(condition: Expr) -> Expr | None:
+    """The condition as a scalar expression, if it follows from open sizes alone."""
+    match evaluated(condition):
+        case Call(attrs=Scalars((value,))):
+            return as_expr(value, boolean)
+    return None
+
+
+def _assuming(condition: Expr, taken: Subgraph, message: str) -> list[Expr]:
+    if (holds := _on_sizes(condition)) is None:
+        return [Checked(message)(result, condition) for result in taken()]
+    late_sizes().frame.checks.append(Check(holds, message))
+    return taken()
+
+
+def _branch(condition: Expr, then: Trace, otherwise: Trace) -> list[Expr]:
+    defines: list[Symbol] = []
+
+    def joined(a: Dim, b: Dim) -> Dim:
+        if same(a, b) and not then.is_inner(a):
+            return a
+        defines.append(late_sizes().symbol("size", high=larger(a, b)))
+        return defines[-1]
+
+    types = tuple(
+        TensorType(a.dtype, tuple(map(joined, a.shape, b.shape)))
+        for a, b in zip(then.results, otherwise.results, strict=True)
+    )
+    (first, second), sizes, captures = outliner().outline({"then": then, "otherwise": otherwise})
+    attrs = Branches(tuple(defines), first, second, TupleType(types))
+    return _results(Call(branch, (*sizes, condition, *captures), attrs), defines)
+
+
+Body = Callable[..., Sequence[Expr]]
+"""Takes the step's number and the states, and gives the next states and then what is stacked."""
+
+
+def _settled(body: Body, states: Sequence[Expr]) -> tuple[Trace, dict[tuple[int, int], Symbol]]:
+    """The body, for states that have an open size on each axis that a step changes."""
+    varying: dict[tuple[int, int], Symbol] = {}
+    while True:
+        params = [
+            tensor("state", x.dtype, [varying.get((i, a), n) for a, n in enumerate(x.shape)])
+            for i, x in enumerate(states)
+        ]
+        traced, known = trace(body, [tensor("step", i64, ()), *params]), len(varying)
+        if len(traced.results) < len(states):
+            raise ModelError(f"its body must give {len(states)} states, got {len(traced.results)}")
+        for i, (old, new) in enumerate(zip(params, traced.results, strict=False)):
+            if old.dtype is not new.dtype or old.rank != new.rank:
+                error = UnsupportedError if old.dtype is new.dtype else ModelError
+                raise error(f"a step turns a state of {show(old.type)} into {show(new.type)}")
+            for axis in range(old.rank):
+                if not same(old.shape[axis], new.shape[axis]):
+                    varying.setdefault((i, axis), Symbol("state_size"))
+        if len(varying) == known:
+            return traced, varying
+
+
+def loop_of(
+    body: Body, states: Sequence[Expr], count: Dim | None, *, conditional: bool = False
+) -> list[Expr]:
+    """The last states and the stacked values. If `conditional`, the first state must stay true."""
+    if count == 1 and not conditional:
+        results = body(constant(0, i64), *states)
+        return [*results[: len(states)], *(stack([y], 0) for y in results[len(states) :])]
+    return _loop(*_settled(body, states), states, count, conditional=conditional)
+
+
+def _loop(
+    traced: Trace,
+    varying: dict[tuple[int, int], Symbol],
+    states: Sequence[Expr],
+    count: Dim | None,
+    *,
+    conditional: bool,
+) -> list[Expr]:
+    defines: list[Symbol] = []
+
+    def found(role: str, high: Dim | None = None) -> Symbol:
+        defines.append(late_sizes().symbol(role, high=high))
+        return defines[-1]
+
+    def outside(size: Dim) -> Dim:
+        changes = not set(varying.values()).isdisjoint(post_order(size))
+        return found("size", size) if changes or traced.is_inner(size) else size
+
+    rows = traced.results[len(states) :]
+    steps = [found("steps", count) if count is None or conditional else count] if rows else []
+    types = [TensorType(x.dtype, tuple(map(outside, x.shape))) for x in traced.params[1:]]
+    types += [TensorType(y.dtype, (*steps, *map(outside, y.shape))) for y in rows]
+    (name,), sizes, captures = outliner().outline({"step": traced}, list(varying.values()))
+    attrs = Repetition(
+        tuple(defines), name, count, len(states), conditional, TupleType(tuple(types))
+    )
+    return _results(Call(repeat, (*sizes, *states, *captures), attrs), defines)
+
+
+@converter("Loop")
+def loop(
+    limit: Expr | None = None, going: Expr | None = None, *states: Expr, body: Subgraph
+) -> list[Expr]:
+    """Inside the body the condition is known to be true. If it stays so, only the limit counts."""
+    if limit is None and going is None:
+        raise ModelError("with neither a trip count nor a condition, it would never end")
+    count = None
+    if limit is not None:
+        (count,) = sizes_in(scalar(limit), "trip count", low=0, saturate=True)
+        count = larger(count, 0)
+    if len(body.proto.output) <= len(states):
+        raise ModelError(f"its body must give a condition and {len(states)} states")
+
+    def step(number: Expr, _: Expr, *values: Expr) -> list[Expr]:
+        flag, *results = body(number, constant(True), *values)
+        return [_condition(flag), *results]
+
+    first = constant(True) if going is None else _condition(going)
+    traced, varying = _settled(step, [first, *states])
+    endless = going is None or (known_data(first) and known_data(traced.results[0]))
+    conditional = count is None or not endless
+    return _loop(traced, varying, [first, *states], count, conditional=conditional)[1:]
+
+
+def _each(values: Ints, count: int, name: str) -> Ints:
+    if len(values) not in (0, count):
+        raise ModelError(f"expected {count} values of {name}, got {len(values)}")
+    return values or (0,) * count
+
+
+@converter("Scan", since=9)
+def scan(
+    *values: Expr,
+    body: Subgraph | Body,
+    num_scan_inputs: int,
+    scan_input_axes: Ints = (),
+    scan_input_directions: Ints = (),
+    scan_output_axes: Ints = (),
+    scan_output_directions: Ints = (),
+) -> list[Expr]:
+    if not 0 < num_scan_inputs <= len(values):
+        raise ModelError(f"cannot scan {num_scan_inputs} of {len(values)} inputs")
+    states, given = values[:-num_scan_inputs], values[-num_scan_inputs:]
+    axes = _each(scan_input_axes, len(given), "scan_input_axes")
+    inputs = [ops.move_axis(x, normal_axis(a, x.rank), 0) for x, a in zip(given, axes, strict=True)]
+    length = inputs[0].shape[0]
+    backward = _each(scan_input_directions, len(given), "scan_input_directions")
+    inputs = [
+        evaluated(ops.reshape(flipped(x, 0) if back else x, (length, *x.shape[1:])))
+        for x, back in zip(inputs, backward, strict=True)
+    ]
+    results = loop_of(
+        lambda step, *carried: body(*carried, *(Gather(0)(x, step) for x in inputs)), states, length
+    )
+    stacks = results[len(states) :]
+    axes = _each(scan_output_axes, len(stacks), "scan_output_axes")
+    backward = _each(scan_output_directions, len(stacks), "scan_output_directions")
+    return results[: len(states)] + [
+        ops.move_axis(flipped(y, 0) if back else y, 0, normal_axis(axis, y.rank))
+        for y, axis, back in zip(stacks, axes, backward, strict=True)
+    ]
+
+
+@converter("Scan", since=8)
+def scan_8(
+    lengths: Expr | None = None,
+    *values: Expr,
+    body: Subgraph,
+    num_scan_inputs: int,
+    directions: Ints = (),
+) -> list[Expr]:
+    """Every input has a batch axis in front, which is an outer scan."""
+    if lengths is not None:
+        raise UnsupportedError("before opset 9, sequence_lens is not supported")
+
+    def one(*items: Expr) -> list[Expr]:
+        return scan(
+            *items, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
+        )
+
+    return scan(*values, body=one, num_scan_inputs=len(values))

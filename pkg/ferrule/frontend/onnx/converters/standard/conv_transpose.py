@@ -1,0 +1,105 @@
+"""The converter of ConvTranspose.
+
+Outputs that are a whole number of strides apart form a phase, and use the same taps. So each phase
+is an ordinary convolution, and no product is spent on zeros between the inputs.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from ferrule import ops
+from ferrule.arith import ceil_div, larger, simplify, smaller
+from ferrule.errors import ModelError
+from ferrule.frontend.onnx.building.registry import converter, one_of
+from ferrule.frontend.onnx.building.tensors import Ints, along, fixed
+from ferrule.frontend.onnx.converters.standard.layers import window_of, window_sizes
+from ferrule.ir import Dim, Expr, Shape, show
+from ferrule.ops import Window
+from ferrule.ops.windows import channels_last
+
+
+def _phase(x: Expr, weight: Expr, window: Window, groups: int, shifts: Ints, counts: Shape) -> Expr:
+    """The outputs at `shifts` and every stride after, before any are cut off as padding."""
+    firsts, gaps, after = [], [], []
+    for axis, (stride, dilation) in enumerate(zip(window.strides, window.dilations, strict=True)):
+        reached = (divmod(shifts[axis] - t * dilation, stride) for t in range(window.sizes[axis]))
+        offsets = {tap: offset for tap, (offset, rest) in enumerate(reached) if rest == 0}
+        if not offsets:
+            return ops.full((x.shape[0], weight.shape[0], *counts), 0, x.dtype)
+        common = math.gcd(stride, dilation)
+        weight = ops.slice_axis(weight, 2 + axis, max(offsets), len(offsets), -stride // common)
+        firsts.append(min(offsets.values()))
+        gaps.append(dilation // common)
+        after.append(larger(counts[axis] + max(offsets.values()) - x.shape[2 + axis], 0))
+    plain = Window.of(window_sizes(weight), dilations=tuple(gaps))
+    padded = plain.replace(before=tuple(max(-first, 0) for first in firsts), after=tuple(after))
+    y = ops.conv(x, weight, padded, groups=groups)
+    for axis, first in enumerate(firsts):
+        y = ops.slice_axis(y, 2 + axis, max(first, 0), counts[axis])
+    return y
+
+
+def _interleaved(phases: list[Expr], strides: Ints) -> Expr:
+    """Works with channels last, where convolutions leave their results and whole pixels move."""
+    (n, channels, *counts), rank = phases[0].shape, len(strides)
+    joined = ops.transpose(ops.concat(phases, 1), channels_last(rank + 2))
+    pairs = (axis for a in range(1, rank + 1) for axis in (a, rank + a))
+    cells = ops.transpose(
+        ops.reshape(joined, (n, *counts, *strides, channels)), (0, *pairs, 2 * rank + 1)
+    )
+    sizes = (count * stride for count, stride in zip(counts, strides, strict=True))
+    return ops.move_axis(ops.reshape(cells, (n, *sizes, channels)), -1, 1)
+
+
+@converter("ConvTranspose", widened=True)
+def conv_transpose(
+    x: Expr,
+    weight: Expr,
+    bias: Expr | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Expr:
+    taps = window_sizes(weight)
+    window = window_of(x, taps, strides, dilations, pads, "NOTSET")
+    extra, wanted = output_padding or (0,) * window.rank, output_shape[-window.rank :]
+    if (
+        kernel_shape not in ((), taps)
+        or group < 1
+        or {len(extra), len(wanted or extra)} != {window.rank}
+    ):
+        raise ModelError(f"its attributes do not fit weights of {show(weight.shape)}")
+    is_same = "SAME" in one_of(
+        "auto_pad", auto_pad or "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"
+    )
+    cuts: list[int] = []
+    sizes: list[Dim] = []
+    for axis, (size, stride) in enumerate(zip(x.shape[2:], window.strides, strict=True)):
+        whole = (size - 1) * stride + window.reach(axis) + extra[axis]
+        if wanted or is_same:
+            sizes.append(wanted[axis] if wanted else smaller(size * stride, whole))
+            excess = fixed(larger(whole - sizes[-1], 0), "its padding")
+            cuts.append(excess // 2 if auto_pad == "SAME_UPPER" else excess - excess // 2)
+        else:
+            sizes.append(simplify(whole - window.before[axis] - window.after[axis]))
+            cuts.append(fixed(window.before[axis], "its padding"))
+    inputs, outputs = weight.shape[0] // group, weight.shape[1]
+    filters = ops.move_axis(ops.reshape(weight, (group, inputs, outputs, *taps)), 1, 2)
+    filters = ops.reshape(filters, (group * outputs, inputs, *taps))
+    counts = tuple(map(ceil_div, sizes, window.strides))
+    starts = (range(cut, cut + stride) for cut, stride in zip(cuts, window.strides, strict=True))
+    phases = [_phase(x, filters, window, group, at, counts) for at in itertools.product(*starts)]
+    y = _interleaved(
+        [p if bias is None else p + along(bias, 1, x.rank) for p in phases], window.strides
+    )
+    for axis, size in enumerate(sizes):
+        y = ops.slice_axis(y, 2 + axis, 0, size)
+    return y
