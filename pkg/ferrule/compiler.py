@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import itertools
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ferrule import pipeline
 from ferrule.backends import Backend
 from ferrule.backends.discovery import resolve
 from ferrule.codegen.library import generate_library
-from ferrule.errors import InputError
+from ferrule.errors import InputError, own_ir
 from ferrule.frontend.onnx.building.registry import has_outside_converters
 from ferrule.frontend.onnx.importer import import_file
 from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
@@ -71,7 +72,7 @@ def compile(
     else:
         file = OnnxFile.read(source)
         # Outside code could change the result in ways that no key can see.
-        if not (backends or PassContext.is_active() or Op.extended() or has_outside_converters()):
+        if not _runs_outside_code(backends):
             options = repr((dims, shapes, _digests(params), weights))
             key = cache_key(fingerprint(cpu, compiler), options, *file.digests())
             if (path := cache.lookup(key)) is not None:
@@ -81,12 +82,24 @@ def compile(
     # Each pass frees the weights that it replaces, unless something here still holds them.
     steps, held = pipeline.for_library(module, backends), [module]
     del module
-    module = reporting_context(cpu, len(steps), progress).run(held.pop(), steps)
-    program = generate_library(module, linked_weights=weights == "linked")
+    with lowering_faults(source, backends):
+        module = reporting_context(cpu, len(steps), progress).run(held.pop(), steps)
+        program = generate_library(module, linked_weights=weights == "linked")
     path = build(program, cpu, compiler, weights=weights, progress=progress)
     if key is not None:
         cache.remember(key, path)
     return Model(Artifact.open(path), threads)
+
+
+def _runs_outside_code(backends: Sequence[object]) -> bool:
+    return bool(backends or PassContext.is_active() or Op.extended() or has_outside_converters())
+
+
+def lowering_faults(
+    source: OnnxSource | Module, backends: Sequence[object]
+) -> AbstractContextManager[None]:
+    """A block in which an `IRError` is Ferrule's fault, unless the user had a hand in the IR."""
+    return nullcontext() if isinstance(source, Module) or _runs_outside_code(backends) else own_ir()
 
 
 def _digests(params: Params) -> dict[str, object]:

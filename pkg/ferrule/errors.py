@@ -1,10 +1,14 @@
-"""The errors that a user can cause. Any other exception is a fault in Ferrule."""
+"""The errors that a user can cause, and `InternalError` for a fault in Ferrule itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 __all__ = [
     "BuildError",
     "FerruleError",
     "IRError",
     "InputError",
+    "InternalError",
     "LoadError",
     "ModelError",
     "RunError",
@@ -28,6 +32,18 @@ class IRError(FerruleError):
     """IR is ill-typed or malformed."""
 
 
+class MisfitError(IRError):
+    """A well-formed call has operands or attributes that do not fit each other."""
+
+
+class DTypeError(IRError):
+    """A well-formed call has operands whose dtypes, named in `dtypes`, it does not take."""
+
+    def __init__(self, message: str, *dtypes: str) -> None:
+        super().__init__(message)
+        self.dtypes = dtypes
+
+
 class InputError(FerruleError):
     """An argument does not fit the model: a wrong name, dtype, rank or size."""
 
@@ -42,3 +58,25 @@ class RunError(FerruleError):
 
 class LoadError(FerruleError):
     """A saved model cannot be loaded on this machine."""
+
+
+class InternalError(Exception):
+    """A fault in Ferrule. It is no `FerruleError`, so that nothing takes it for a refusal."""
+
+    def __str__(self) -> str:
+        return (
+            f"{super().__str__()}\nThis is a fault in Ferrule, not in the model. Please report it."
+        )
+
+
+class GeneratedCodeError(InternalError, BuildError):
+    """A working C compiler rejected generated code. Handlers of `BuildError` catch it too."""
+
+
+@contextmanager
+def own_ir() -> Iterator[None]:
+    """A block in which Ferrule alone builds the IR, so that an `IRError` is its own fault."""
+    try:
+        yield
+    except IRError as error:
+        raise InternalError(str(error)) from error

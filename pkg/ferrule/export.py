@@ -14,7 +14,7 @@ from ferrule.backends.discovery import resolve
 from ferrule.codegen.linkage import Weights
 from ferrule.codegen.standalone.folder import Folder
 from ferrule.codegen.standalone.settings import Settings, is_prefix
-from ferrule.compiler import check_weights, module_of, reporting_context
+from ferrule.compiler import check_weights, lowering_faults, module_of, reporting_context
 from ferrule.errors import InputError
 from ferrule.frontend.onnx.reading.files import OnnxSource
 from ferrule.ir import Module
@@ -98,7 +98,8 @@ def export_c(
     steps = list(pipeline.for_export(module, backends, threads=threads, heap=allocator))
     planning = next(i for i, step in enumerate(steps) if step.__name__.startswith("plan_"))
     steps.insert(planning, _measuring(peak, settings))
-    export = Folder(reporting_context(cpu, len(steps), progress).run(module, steps), settings)
+    with lowering_faults(source, backends):
+        export = Folder(reporting_context(cpu, len(steps), progress).run(module, steps), settings)
 
     blob = Blob((offset, data.array) for data, offset in export.linkage.offsets.items())
     identity, binaries = blob.identify(), {}

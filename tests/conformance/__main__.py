@@ -1,10 +1,12 @@
 """Runs ONNX's node cases through `ferrule.onnx_backend`, with the suite's own comparison.
 
-A case is passed, refused with a `FerruleError`, wrong or crashed. Either of the last two fails.
+A case is passed, refused with an `UnsupportedError`, wrong, or crashed by any other exception. The
+run fails unless the cases in `refused.txt` are refused and all the others pass.
 """
 
 import argparse
 import collections
+import contextlib
 import os
 import re
 import sys
@@ -15,15 +17,19 @@ import zlib
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
 
 import onnx
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
-from ferrule import FerruleError, onnx_backend
+from ferrule import compiler, from_onnx, onnx_backend
+from ferrule.errors import UnsupportedError
 from ferrule.runtime.cpus import available_cpus
 
-FAILURES = ("wrong", "crashed")
+FAILURES = ("wrong", "crashed", "newly refused", "no longer refused")
+REFUSED = Path(__file__).with_name("refused.txt")
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ def judge(case):
     try:
         prepared = onnx_backend.prepare(case.model, threads=1)
         results = [prepared.run(arrays(inputs)) for inputs, _ in case.data_sets]
-    except FerruleError as error:
+    except UnsupportedError as error:
         return Outcome(case.name, "refused", str(error))
     except Exception:  # noqa: BLE001 - any other exception is the fault being looked for
         return Outcome(case.name, "crashed", traceback.format_exc(limit=-3))
@@ -52,6 +58,43 @@ def judge(case):
     except AssertionError as error:
         return Outcome(case.name, "wrong", str(error).strip())
     return Outcome(case.name, "passed", bound=prepared.bound)
+
+
+def against_pins(outcome, pinned):
+    """`outcome`, or a failure if it is not what the list of refused cases says."""
+    if outcome.verdict == "refused" and outcome.name not in pinned:
+        return Outcome(outcome.name, "newly refused", outcome.detail)
+    if outcome.verdict == "passed" and outcome.name in pinned:
+        return Outcome(outcome.name, "no longer refused", "--pin takes it off the list")
+    return outcome
+
+
+class ImportedError(Exception):
+    """Ends a case once the importer has accepted it."""
+
+
+def is_refused(case):
+    """Whether the importer refuses a case, with the inputs bound that the backend would bind."""
+
+    def only_import(model, **options):
+        from_onnx(model, **options)
+        raise ImportedError
+
+    with mock.patch.object(compiler, "compile", only_import), contextlib.suppress(ImportedError):
+        try:
+            onnx_backend.prepare(case.model).run(arrays(case.data_sets[0][0]))
+        except UnsupportedError:
+            return True
+    return False
+
+
+def pin(cases, pinned):
+    """Rewrites the list of refused cases, as far as it concerns `cases`."""
+    refused = {case.name for case in cases if is_refused(case)}
+    names = pinned.difference(case.name for case in cases) | refused
+    REFUSED.write_text("".join(f"{name}\n" for name in sorted(names)))
+    for name in sorted(names ^ pinned):
+        print("+" if name in names else "-", name)
 
 
 def outcomes(cases, workers):
@@ -93,6 +136,7 @@ def main():
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names")
     parser.add_argument("--fifth", action="store_true", help="only a fixed fifth of the cases")
     parser.add_argument("-v", "--verbose", action="store_true", help="name each refused or bound")
+    parser.add_argument("--pin", action="store_true", help="rewrite refused.txt, building nothing")
     options = parser.parse_args()
     with warnings.catch_warnings(action="ignore"):
         cases = [c for c in load_model_tests(kind="node") if re.search(options.pattern, c.name)]
@@ -100,10 +144,14 @@ def main():
         cases = [case for case in cases if zlib.crc32(case.name.encode()) % 5 == 0]
     if not cases:
         parser.error(f"no case matches {options.pattern!r}")
-    results = []
+    pinned, results = set(REFUSED.read_text().split()), []
+    if options.pin:
+        pin(cases, pinned)
+        return False
     with tempfile.TemporaryDirectory() as cache:
         os.environ.setdefault("FERRULE_CACHE_DIR", cache)
-        for outcome in outcomes(cases, available_cpus()):
+        for found in outcomes(cases, available_cpus()):
+            outcome = against_pins(found, pinned)
             results.append(outcome)
             if outcome.verdict in FAILURES:
                 print(f"{outcome.verdict}: {outcome.name}\n{outcome.detail}\n", flush=True)

@@ -7,7 +7,9 @@ from numpy.testing import assert_array_equal
 from onnx import TensorProto
 
 import ferrule as fr
+from ferrule.errors import ModelError, UnsupportedError
 from ferrule.frontend.onnx.reading.files import OnnxFile
+from ferrule.frontend.onnx.reading.limits import LimitError
 from support.onnx_models import floats, parse
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 16\n"
@@ -128,7 +130,7 @@ def test_a_damaged_file_is_read_or_named_but_raises_nothing_else():
         for byte in (0, whole[position] ^ 1, rng.integers(256)):
             try:
                 fr.from_onnx(whole[:position] + bytes([byte]) + whole[position + 1 :])
-            except fr.FerruleError:
+            except (ModelError, UnsupportedError, LimitError):
                 failures += 1
     assert failures > len(whole)
 

@@ -5,6 +5,7 @@ import pytest
 
 import ferrule as fr
 from ferrule import ir
+from ferrule.errors import DTypeError, IRError
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import boolean, f32, f64, i8, i32, i64, u8, u16, u64
 from ferrule.tools.interpreter import interpret
@@ -26,12 +27,15 @@ def edges(dtype):
 
 
 def applied(op, a, b):
+    """The call of `op`, or None if it is not defined for the dtype."""
     for args in ((a,), (a, b)):
         try:
             return op(*args)
-        except fr.FerruleError:
+        except DTypeError:
+            return None
+        except IRError:
             continue
-    return None
+    raise AssertionError(f"{op} takes neither one operand nor two")
 
 
 @on(NATIVE, PORTABLE)

@@ -4,25 +4,26 @@ import re
 import pytest
 
 import ferrule as fr
+from ferrule.parser.tokens import ParseError
 from support.networks import conv_net, transformer_block
 from support.stages import after
 
 
 def test_a_syntax_error_has_its_line_and_column():
-    with pytest.raises(fr.FerruleError, match=r"net\.ir:2:17"):
+    with pytest.raises(ParseError, match=r"net\.ir:2:17"):
         fr.parse("graph main(x: f32[2]) {\n  return exp(x, ,)\n}", file="net.ir")
 
 
 def test_text_runs_no_code(tmp_path):
     call = f"open({str(tmp_path / 'made')!r}, 'w')".replace("'", '"')
-    with pytest.raises(fr.FerruleError):
+    with pytest.raises(ParseError):
         fr.parse(f"graph main(x: f32[2]) {{\n  return {call}\n}}")
     assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("opening", ["(", "-", "exp(", "["])
 def test_deep_nesting_is_an_error_like_any_other(opening):
-    with pytest.raises(fr.FerruleError):
+    with pytest.raises(ParseError):
         fr.parse(f"graph main(x: f32[2]) {{\n  return {opening * 20_000}\n}}")
 
 
@@ -43,6 +44,6 @@ def test_damaged_text_gives_a_module_or_an_error(count):
             damaged[at] = choose.choice([choose.choice(tokens), choose.choice(strange), ""])
         try:
             assert isinstance(fr.parse("".join(damaged), constants), fr.Module)
-        except fr.FerruleError:
+        except ParseError:
             refused += 1
     assert 0 < refused < count

@@ -4,6 +4,8 @@ import resource
 import signal
 
 import ferrule as fr
+from ferrule.errors import ModelError, UnsupportedError
+from ferrule.frontend.onnx.reading.limits import LimitError
 
 MOST_BYTES, MOST_SECONDS = 3 << 30, 30
 
@@ -21,7 +23,7 @@ def outcome_of(model):
     signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
     try:
         fr.compile(model)
-    except fr.FerruleError as error:
+    except (ModelError, UnsupportedError, LimitError) as error:
         return str(error)
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)

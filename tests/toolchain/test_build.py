@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from ferrule.codegen.program import SourceFile
-from ferrule.errors import BuildError, UnsupportedError
+from ferrule.errors import BuildError, InternalError, UnsupportedError
 from ferrule.runtime import TensorSpec, load
 from ferrule.toolchain import Cache, Compiler, processes
 from handwritten import F32, I64, TABLE, build_lookup, build_native, tiny_program
@@ -122,6 +122,30 @@ def test_a_failure_shows_the_command_the_message_and_the_source(cache, prelude, 
     (kept,) = workspaces(cache)
     assert "absent()" in (kept / "tiny.c").read_text()
     assert all(part in str(caught.value) for part in (flag, "absent", repr(str(kept))))
+    assert isinstance(caught.value, InternalError)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'case "$*" in *" -c "*) exit 1;; esac',
+        'case "$*" in *-shared*) exit 1;; esac',
+        'case "$*" in *tiny.c*) echo "cc1: out of memory"; exit 1;; esac',
+    ],
+)
+def test_a_broken_compiler_is_not_ferrules_fault(tmp_path, monkeypatch, script):
+    wrapper = tmp_path / "cc.sh"
+    wrapper.write_text(f'{script}\nexec {shlex.join(Compiler.find().command)} "$@"\n')
+    monkeypatch.setenv("CC", shlex.join(["sh", str(wrapper)]))
+    with pytest.raises(BuildError) as caught:
+        build_native(answering("1"))
+    assert not isinstance(caught.value, InternalError)
+
+
+def test_nor_is_outside_code_that_does_not_compile():
+    with pytest.raises(BuildError) as caught:
+        build_native(answering("1", SourceFile("theirs.c", "not C", hot=False, outside=True)))
+    assert not isinstance(caught.value, InternalError)
 
 
 def test_a_damaged_library_is_built_again():

@@ -13,7 +13,7 @@ from ferrule.cli.profile import profile_command
 from ferrule.cli.run import run_command
 from ferrule.cli.terminal import printable
 from ferrule.cli.verify import verify_command
-from ferrule.errors import FerruleError
+from ferrule.errors import FerruleError, InternalError
 
 __all__ = ["main"]
 
@@ -24,6 +24,8 @@ class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except InternalError:
+            raise
         except FerruleError as error:
             lines = map(printable, str(error).split("\n"))
             raise click.ClickException("\n".join(lines)) from error

@@ -77,7 +77,13 @@ class Interface:
 def outside_sources(linkage: Linkage) -> list[SourceFile]:
     """The C files that Ferrule did not write."""
     return [
-        SourceFile(f"{linkage.prefix}outside_{number}.c", unit.source, hot=True, flags=unit.flags)
+        SourceFile(
+            f"{linkage.prefix}outside_{number}.c",
+            unit.source,
+            hot=True,
+            flags=unit.flags,
+            outside=True,
+        )
         for number, unit in enumerate(linkage.units)
     ]
 

@@ -21,6 +21,8 @@ class SourceFile:
     """Whether a run spends its time here. Cold files are optimised less, to build sooner."""
     flags: tuple[str, ...] = ()
     """For the compiler, beyond the target's. Paths in these must be absolute."""
+    outside: bool = False
+    """Whether a backend or a user wrote it."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.-]*", self.name, re.ASCII):
@@ -45,3 +47,8 @@ class Program:
     def __post_init__(self) -> None:
         if len({source.name for source in self.sources}) != len(self.sources):
             raise ValueError("two source files have the same name")
+
+    @property
+    def is_all_generated(self) -> bool:
+        """Whether it has no outside code, so that only Ferrule is to blame if it is not valid C."""
+        return not (self.link_flags or any(source.outside for source in self.sources))

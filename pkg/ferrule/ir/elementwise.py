@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from ferrule.errors import IRError
+from ferrule.errors import DTypeError, IRError
 from ferrule.ir.attributes import ADJOINT, ELEMENTWISE, EVALUATE, TYPE_RULE, VECTORIZABLE
 from ferrule.ir.dtypes import Array, DType, Kind, boolean
 from ferrule.ir.expr import Attrs, Call, Expr, ExprLike, as_expr, as_operands
@@ -176,7 +176,8 @@ atanh = Intrinsic("atanh", 1, FLOAT, np.arctanh, libm="atanh",
 def _select_type(call: Call) -> Type:
     check_arity(call.args, 3)
     if call.args[0].dtype is not boolean:
-        raise IRError(f"expected a bool condition, got {call.args[0].dtype}")
+        given = call.args[0].dtype.name
+        raise DTypeError(f"expected a bool condition, got {given}", given)
     return broadcast_type(call.args, common_dtype(call.args[1:]))
 
 

@@ -185,7 +185,8 @@ def _result_type(call: Call) -> Type:
             raise IRError("it has no type rule")
         return rule(call)
     except IRError as error:
-        raise IRError(f"{op.name}: {error} (at {call.span or caller_span()})") from None
+        error.args = (f"{op.name}: {error} (at {call.span or caller_span()})",)
+        raise
     except (AttributeError, TypeError):
         _check_parts(call)
         raise

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ferrule.core import structural_equal
-from ferrule.errors import IRError
+from ferrule.errors import DTypeError, IRError, MisfitError
 from ferrule.ir.attributes import ADJOINT, ELEMENTWISE, EVALUATE, LIBM, TYPE_RULE, VECTORIZABLE
 from ferrule.ir.dtypes import Array, DType, Kind
 from ferrule.ir.expr import Call, Expr, ExprLike, as_operands
@@ -80,7 +80,7 @@ class Intrinsic(Op):
         dtype = common_dtype(args)
         if dtype.kind not in self._kinds:
             kinds = " or ".join(str(kind.name).lower() for kind in self._accepts)
-            raise IRError(f"expected a {kinds} dtype, got {dtype}")
+            raise DTypeError(f"expected a {kinds} dtype, got {dtype}", dtype.name)
         if self._result is None:
             self._closed_over.add(dtype)
         return broadcast_type(args, self._result or dtype)
@@ -101,7 +101,8 @@ def common_dtype(args: Sequence[Expr]) -> DType:
     dtype = args[0].dtype
     for arg in args:
         if arg.dtype is not dtype:
-            raise IRError(f"expected operands of one dtype, got {dtype} and {arg.dtype}")
+            message = f"expected operands of one dtype, got {dtype} and {arg.dtype}"
+            raise DTypeError(message, dtype.name, arg.dtype.name)
     return dtype
 
 
@@ -136,5 +137,5 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             if result[axis] == 1:
                 result[axis] = size
             elif size != 1 and not structural_equal(size, result[axis]):
-                raise IRError(f"cannot broadcast {' with '.join(map(show, shapes))}")
+                raise MisfitError(f"cannot broadcast {' with '.join(map(show, shapes))}")
     return tuple(result)

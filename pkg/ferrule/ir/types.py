@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, TypeAlias, Union
 
 from ferrule.core import Node
-from ferrule.errors import IRError
+from ferrule.errors import IRError, MisfitError
 from ferrule.ir.dtypes import DType, boolean, index
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def product(sizes: Shape) -> Dim:
 def _check_sizes(shape: Shape) -> None:
     for size in shape:
         if not (size >= 0 if isinstance(size, int) else isinstance(size, Node)):
-            raise IRError(f"a size is a natural number or an index expression, not {size!r}")
+            raise MisfitError(f"a size is a natural number or an index expression, not {size!r}")
 
 
 INDEX = ScalarType(index)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ferrule.arith import ceil_div, larger, simplify, smaller
-from ferrule.errors import IRError
+from ferrule.errors import MisfitError
 from ferrule.ir import Attrs, Dim, Shape
 
 
@@ -21,9 +21,9 @@ class Window(Attrs):
     def __post_init__(self) -> None:
         parts = (self.strides, self.dilations, self.before, self.after)
         if not self.sizes or any(len(part) != len(self.sizes) for part in parts):
-            raise IRError("a window needs a size, stride, dilation and padding for each axis")
+            raise MisfitError("a window needs a size, stride, dilation and padding for each axis")
         if min(self.sizes + self.strides + self.dilations) < 1:
-            raise IRError("a window's sizes, strides and dilations must be positive")
+            raise MisfitError("a window's sizes, strides and dilations must be positive")
 
     @staticmethod
     def of(

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar
 
-from ferrule.errors import IRError
+from ferrule.errors import IRError, MisfitError
 from ferrule.ir import (
     ADJOINT,
     EVALUATE,
@@ -115,7 +115,7 @@ def _type_rule(cls: type[Operator]) -> Callable[[Call], Type]:
 def expect(condition: object, message: str) -> None:
     """In a type rule: raises `IRError` unless `condition` holds."""
     if not condition:
-        raise IRError(message)
+        raise MisfitError(message)
 
 
 def normal_axis(axis: int, rank: int) -> int:

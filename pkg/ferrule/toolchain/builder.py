@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ferrule.codegen.program import Program, SourceFile
-from ferrule.errors import UnsupportedError
+from ferrule.errors import GeneratedCodeError, UnsupportedError
 from ferrule.runtime.formats import Trailer
 from ferrule.target import Target
 from ferrule.toolchain.cache import Cache, cache_key
@@ -39,6 +39,11 @@ _LINK_FLAGS = (
     "-Wl,--build-id=none",  # hashing the weights for one takes most of the linker's time
 )
 _LIBRARY = "model.so"
+_PROBE = SourceFile(
+    "compiler.probe.c",
+    "#include <math.h>\n#include <stdint.h>\nfloat probe(int32_t x) { return expf(x); }\n",
+    hot=True,
+)
 
 
 def build(
@@ -113,14 +118,31 @@ class _Build:
             try:
                 self._compile(folder)
                 return self._link(folder)
-            except CommandError:
+            except CommandError as error:
                 keep = True
+                is_suspect = self._program.is_all_generated and not error.is_exhaustion
+                if is_suspect and self._compiler_works(folder):
+                    raise GeneratedCodeError(str(error)) from None
                 raise
             finally:
                 if keep:
                     (folder / "weights.bin").unlink(missing_ok=True)
                 else:
                     shutil.rmtree(folder, ignore_errors=True)
+
+    def _compiler_works(self, folder: Path) -> bool:
+        """Whether the same commands build a library from C that is known to be right."""
+        (folder / _PROBE.name).write_text(_PROBE.text)
+        link = (*self._driver, *_LINK_FLAGS, f"{_PROBE.name}.o", "-o", f"{_PROBE.name}.so", "-lm")
+        try:
+            for command in (self._compile_command(_PROBE), link):
+                run_commands([command], folder, lambda _: None)
+        except CommandError:
+            return False
+        finally:
+            for path in folder.glob(f"{_PROBE.name}*"):
+                path.unlink()
+        return True
 
     def _compile_command(self, unit: SourceFile) -> tuple[str, ...]:
         level = "-O2" if unit.hot else "-O1"

@@ -1,6 +1,7 @@
 """Runs commands side by side, and leaves none behind."""
 
 import os
+import re
 import selectors
 import shlex
 import signal
@@ -15,10 +16,19 @@ from ferrule.runtime.cpus import available_cpus
 __all__ = ["CommandError", "run_commands"]
 
 _MESSAGE_LINES = 40
+_EXHAUSTION = re.compile(
+    r"killed by signal|Killed|Terminated|out of memory|memory exhausted|Cannot allocate memory"
+    r"|No space left|quota exceeded|File too large|size limit exceeded|temporarily unavailable"
+)
 
 
 class CommandError(BuildError):
     """A command failed. Its message sends the user to the folder, which must therefore stay."""
+
+    @property
+    def is_exhaustion(self) -> bool:
+        """Whether the command was killed, or ran out of memory or of disk."""
+        return _EXHAUSTION.search(str(self)) is not None
 
 
 def run_commands(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from ferrule.errors import InputError, ModelError
+from ferrule.errors import InputError, ModelError, own_ir
 from ferrule.frontend.onnx.building.graphs import GraphImporter, Scope, opsets_of
 from ferrule.frontend.onnx.building.inputs import (
     Dims,
@@ -44,6 +44,7 @@ def from_onnx(
     return import_file(OnnxFile.read(source), dims or {}, shapes or {}, params or {}, initializers)
 
 
+@own_ir()
 def import_file(
     file: OnnxFile,
     dims: Dims,

@@ -10,7 +10,8 @@ from typing import Any
 
 import onnx
 
-from ferrule.errors import IRError, ModelError, UnsupportedError
+from ferrule.errors import ModelError, UnsupportedError
+from ferrule.frontend.onnx.building.blame import converting
 from ferrule.frontend.onnx.building.refusals import BlockedError, Refusals
 from ferrule.frontend.onnx.building.registry import find_converter
 from ferrule.frontend.onnx.building.symbolic import evaluated
@@ -137,8 +138,8 @@ class GraphImporter:
         with self._refusals.at(span), located_at(span):
             try:
                 results = self._node(scope.resolved(node), scope, span)
-            except (IRError, ModelError) as error:
-                cause = str(error).removesuffix(f" (at {span})").removeprefix(f"{span}: ")
+            except ModelError as error:
+                cause = str(error).removeprefix(f"{span}: ")
                 raise ModelError(f"{span}: {cause}") from None
         return results
 
@@ -151,10 +152,12 @@ class GraphImporter:
         if convert := find_converter(domain_of(node.domain), node.op_type, opset):
             _refuse_attributes(node, convert.unknown_attributes(names))
             attributes = {a.name: self._attribute(a, scope) for a in node.attribute}
-            results = convert(_inputs(node, scope), attributes, len(_given(node.output)))
-            for result in results:
-                check_tensor(span, result.dtype, result.shape)
-            return list(map(evaluated, results))
+            inputs = _inputs(node, scope)
+            with converting(node, schema, inputs, span):
+                results = convert(inputs, attributes, len(_given(node.output)))
+                for result in results:
+                    check_tensor(span, result.dtype, result.shape)
+                return list(map(evaluated, results))
         if schema is None or not has_body(schema):
             raise UnsupportedError(f"the operator {operator_name(node)} is not supported")
         _refuse_attributes(node, [name for name in names if name not in schema.attributes])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
 
 from ferrule.errors import ModelError, UnsupportedError
-from ferrule.ir import Expr, show
+from ferrule.ir import Constant, Expr, show
 
 
 def domain_of(name: str) -> str:
@@ -35,6 +36,31 @@ def find_schema(node: onnx.NodeProto, opset: int) -> onnx.defs.OpSchema | None:
     return schema
 
 
+def objection(
+    schema: onnx.defs.OpSchema, node: onnx.NodeProto, inputs: Sequence[Expr | None]
+) -> str | None:
+    """What ONNX's checker and shape inference find wrong with a node that has these inputs."""
+    given = {name: x for name, x in zip(node.input, inputs, strict=False) if x is not None}
+    types = {name: _type_proto(x) for name, x in given.items()}
+    # Inference reads the data only of axes, sizes and the like.
+    data = {
+        name: onnx.numpy_helper.from_array(x.array)
+        for name, x in given.items()
+        if isinstance(x, Constant) and x.rank <= 1
+    }
+    opsets = [onnx.helper.make_opsetid(schema.domain, schema.since_version)]
+    try:
+        onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=opsets)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+        return _plain(error)
+    return None
+
+
+def _plain(error: Exception) -> str:
+    """The message of one of ONNX's errors, without the tag in front."""
+    return re.sub(r"^\[\w+\] ", "", str(error)).strip()
+
+
 def has_body(schema: Any) -> bool:
     """Whether the operator is defined in terms of others."""
     return bool(schema.has_function or schema.has_context_dependent_function)
@@ -52,7 +78,10 @@ def standard_body(
     if version in contextual:
         types = [_type_proto(value).SerializeToString() for value in inputs]
         build = schema.get_context_dependent_function_with_opset_version
-        text = build(version, node.SerializeToString(), types)
+        try:
+            text = build(version, node.SerializeToString(), types)
+        except onnx.shape_inference.InferenceError as error:
+            raise ModelError(_plain(error)) from None
     else:
         text = schema.get_function_with_opset_version(version)
     body: onnx.FunctionProto = onnx.FunctionProto.FromString(text)

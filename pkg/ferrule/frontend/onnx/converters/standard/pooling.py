@@ -180,6 +180,8 @@ def col2im(
     strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
     if columns.rank != 3 or {len(block), len(strides), len(dilations), len(pads) / 2} != {rank}:
         raise ModelError(f"cannot fold {show(columns.shape)} into images of {show(tuple(image))}")
+    if min((*strides, *dilations), default=1) < 1:
+        raise ModelError("its strides and dilations must be positive")
     padded = tuple(size + pads[a] + pads[rank + a] for a, size in enumerate(image))
     cells: Expr = constant(0, i64)
     for a, size in enumerate(padded):

@@ -248,6 +248,9 @@ def lstm(
     input_forget: int = 0,
     layout: int = 0,
 ) -> list[Expr]:
+    if peepholes is not None and peepholes.rank != 2:
+        raise ModelError(f"its peepholes must have 2 axes, got {peepholes.rank}")
+
     def cell(d: _Direction, share: Expr, h: Expr, c: Expr) -> list[Expr]:
         gates = ops.matmul(h, d.recurrence) + d.bias + share
 
