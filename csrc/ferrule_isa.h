@@ -184,6 +184,22 @@ FERRULE_INLINE ferrule_words_16 i32x4_dot_i8(ferrule_words_16 total, ferrule_wor
 }
 #endif
 
+/* Whether any lane is set in a mask of `bytes`, which is a constant. */
+FERRULE_INLINE int ferrule_any_set(const void *mask, int bytes) {
+#if defined(__AVX__)
+    if (bytes % 32 == 0) {
+        typedef float floats __attribute__((vector_size(32)));
+        ferrule_words_32 halves[2] = {{0}};
+        memcpy(halves, mask, (size_t)bytes);
+        return __builtin_ia32_movmskps256((floats)(halves[0] | halves[1])) != 0;
+    }
+#endif
+    uint64_t words[8], any = 0;
+    memcpy(words, mask, (size_t)bytes);
+    FERRULE_UNROLL(8) for (int i = 0; i < bytes / 8; i++) any |= words[i];
+    return any != 0;
+}
+
 /* Copies the first `count` elements of a vector of `bytes`, and touches no memory past them.
  * `count` may be negative or too large. All but `count` and the addresses are constants. */
 FERRULE_INLINE void ferrule_copy_first(void *to, const void *from, int64_t count, int64_t element,

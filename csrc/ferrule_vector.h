@@ -57,6 +57,7 @@
     FERRULE_INLINE M M##_first(int64_t count) {                                                    \
         return M##_positions() < (int32_t)i64_minimum(i64_maximum(count, 0), lanes);               \
     }                                                                                              \
+    FERRULE_INLINE int M##_any(M x) { return ferrule_any_set(&x, sizeof x); }                      \
     FERRULE_INLINE M M##_select(M mask, M a, M b) { return (mask & a) | (~mask & b); }             \
     FERRULE_INLINE M M##_equal(M a, M b) { return ~(a ^ b); }                                      \
     FERRULE_INLINE M M##_not_equal(M a, M b) { return a ^ b; }

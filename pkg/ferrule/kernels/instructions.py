@@ -48,6 +48,12 @@ above = Intrinsic("above", 2, Kind.FLOAT, _evaluate_above, vectorizable=Kind.FLO
 """`a if a > b else b`: a maximum that drops a NaN `a`, and is one instruction where that isn't."""
 
 
+def any_lane(mask: Expr) -> Expr:
+    """Whether any lane of a vector of bool is true."""
+    name = f"{mask.dtype.name}x{mask.lanes}_any"
+    return Call(CALL_PURE_EXTERN, (mask,), Extern(name, ScalarType(mask.dtype)))
+
+
 def accumulate(target: Target, a: Expr, b: Expr, total: Expr) -> Expr:
     """`fma`, for a sum that stays in its register."""
     is_native = target.has_fma and total.lanes > 1
