@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from onnx import TensorProto
 
 import ferrule as fr
-from ferrule.errors import ModelError, UnsupportedError
+from ferrule.errors import InputError, ModelError, UnsupportedError
 from ferrule.frontend.onnx.reading.files import OnnxFile
 from ferrule.frontend.onnx.reading.limits import LimitError
 from support.onnx_models import floats, parse
@@ -130,7 +130,7 @@ def test_a_damaged_file_is_read_or_named_but_raises_nothing_else():
         for byte in (0, whole[position] ^ 1, rng.integers(256)):
             try:
                 fr.from_onnx(whole[:position] + bytes([byte]) + whole[position + 1 :])
-            except (ModelError, UnsupportedError, LimitError):
+            except (InputError, LimitError, ModelError, UnsupportedError):
                 failures += 1
     assert failures > len(whole)
 
