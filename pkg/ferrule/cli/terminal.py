@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 
 import click
@@ -20,6 +22,9 @@ __all__ = [
     "progress",
     "spec_json",
 ]
+
+_Report = Callable[[str, int, int], None]
+_SECONDS_BETWEEN_LINES = 5.0
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
@@ -48,14 +53,43 @@ def spec_json(spec: TensorSpec) -> dict[str, object]:
 
 
 @contextlib.contextmanager
-def progress(
-    first_stage: str, *, animate: bool = True
-) -> Iterator[Callable[[str, int, int], None]]:
+def progress(first_stage: str, *, animate: bool = True) -> Iterator[_Report]:
     """A callback that shows a stage and its steps on a terminal, and leaves nothing behind.
 
-    Animation takes a thread, which a measurement can do without.
+    Where stderr is no terminal, a line says where the work is every few seconds. Either takes a
+    thread, which a measurement can do without.
     """
     console = Console(stderr=True)
+    shown = (
+        _bar(console, first_stage, animate) if console.is_terminal else _log(first_stage, animate)
+    )
+    with shown as report:
+        yield report
+
+
+@contextlib.contextmanager
+def _log(first_stage: str, animate: bool) -> Iterator[_Report]:
+    where, started, finished = first_stage, time.monotonic(), threading.Event()
+
+    def report(stage: str, done: int, total: int) -> None:
+        nonlocal where
+        where = f"{stage} {done}/{total}"
+
+    def keep_saying() -> None:
+        while not finished.wait(_SECONDS_BETWEEN_LINES):
+            note(f"{time.monotonic() - started:.0f} s: {where}")
+
+    thread = threading.Thread(target=keep_saying, daemon=True)
+    with contextlib.ExitStack() as stack:
+        if animate:
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(finished.set)
+        yield report
+
+
+@contextlib.contextmanager
+def _bar(console: Console, first_stage: str, animate: bool) -> Iterator[_Report]:
     with Progress(
         SpinnerColumn(),
         TextColumn("{task.description}", markup=False),
@@ -65,7 +99,6 @@ def progress(
         auto_refresh=animate,
         transient=True,
         redirect_stdout=False,
-        disable=not console.is_terminal,
     ) as display:
         task = display.add_task(first_stage, total=None)
 
