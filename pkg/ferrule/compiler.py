@@ -6,27 +6,30 @@ import dataclasses
 import hashlib
 import itertools
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 
 import numpy as np
 
 from ferrule import pipeline
 from ferrule.backends import Backend
 from ferrule.backends.discovery import resolve
-from ferrule.codegen.library import generate_library
-from ferrule.errors import InputError, own_ir
+from ferrule.codegen.library import LibraryWriter, generate_library
+from ferrule.errors import InputError, IRError, UnsupportedError, own_ir
 from ferrule.frontend.onnx.building.registry import has_outside_converters
 from ferrule.frontend.onnx.importer import import_file
 from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
-from ferrule.ir import Module, Op
+from ferrule.ir import Block, Function, Module, Op
 from ferrule.passes.graph.specialization import Dims, Params, Shapes, specialize
+from ferrule.passes.loop.memory import uses_heap
 from ferrule.rewrite import PassContext
 from ferrule.runtime import Model
 from ferrule.runtime.artifact import Artifact
 from ferrule.target import Target
 from ferrule.toolchain import (
+    Build,
     Cache,
     Compiler,
+    KernelLowering,
     Progress,
     build,
     cache_key,
@@ -80,15 +83,47 @@ def compile(
         module = import_file(file, dims, shapes, params)
         del file
     # Each pass frees the weights that it replaces, unless something here still holds them.
-    steps, held = pipeline.for_library(module, backends), [module]
+    is_watched, held = PassContext.is_active(), [module]
+    steps = (pipeline.for_library if is_watched else pipeline.to_kernels)(module, backends)
     del module
-    with lowering_faults(source, backends):
+    with lowering_faults(source, backends), Build(cpu, compiler, progress=progress) as job:
         module = reporting_context(cpu, len(steps), progress).run(held.pop(), steps)
-        program = generate_library(module, linked_weights=weights == "linked")
-    path = build(program, cpu, compiler, weights=weights, progress=progress)
+        library = LibraryWriter(module, linked_weights=weights == "linked")
+        # A user's context is shown the whole module after each pass, so then nothing goes ahead.
+        if not is_watched:
+            module = _lower_kernels_first(module, cpu, library, job, progress)
+        path = job.finish(library.finish(module), weights=weights)
     if key is not None:
         cache.remember(key, path)
     return Model(Artifact.open(path), threads)
+
+
+def _lower_kernels_first(
+    module: Module, target: Target, library: LibraryWriter, job: Build, progress: Progress | None
+) -> Module:
+    """Runs the last passes on each kernel and starts to compile it, and then runs them on the rest.
+
+    In the result, a kernel that `library` already has is left with an empty body.
+    """
+    functions = dict(module.functions)
+    kernels = {n: f for n in module.callees_first() if isinstance(f := functions[n], Function)}
+    lowering = KernelLowering(target, pipeline.BY_FUNCTION)
+    with closing(lowering.each(list(kernels.values()), job.idle_cpus)) as results:
+        for done, (name, kernel) in enumerate(kernels.items()):
+            if progress is not None:
+                progress("generating", done, len(kernels))
+            try:
+                lowered = next(results)
+                if uses_heap(lowered):  # Its blocks must be numbered along with those of the rest.
+                    continue
+                unit = library.add(name, lowered)
+            except (IRError, UnsupportedError):
+                library.add(name, lowering.lower(kernel))  # Fails too, but can say at which node.
+                raise
+            functions[name] = lowered.replace(body=Block())
+            if unit is not None:
+                job.add(unit)
+    return PassContext(target).run(module.with_functions(functions), pipeline.BY_FUNCTION)
 
 
 def _runs_outside_code(backends: Sequence[object]) -> bool:

@@ -83,6 +83,9 @@ _LOOPS: tuple[Pass, ...] = (
 # These give up the normal form that the simplifier reads, for one that suits C.
 _SPELLING: tuple[Pass, ...] = (use_plain_division, sequence_expressions)
 
+BY_FUNCTION: tuple[Pass, ...] = (lower_kernels, *_LOOPS, plan_memory, *_SPELLING)
+"""The last passes of a library. They need only the signature of a function's callees."""
+
 OPTIONAL = (
     "multiply_as_integers",
     "simplify_graph",
@@ -101,6 +104,11 @@ OPTIONAL = (
 def for_library(module: Module, backends: Sequence[str | Backend] = ()) -> tuple[Pass, ...]:
     """The passes that make `module` ready for the C of a library."""
     return (*_to_loops(module, backends), *_LOOPS, plan_memory, *_SPELLING)
+
+
+def to_kernels(module: Module, backends: Sequence[str | Backend] = ()) -> tuple[Pass, ...]:
+    """Those before `BY_FUNCTION`. They leave fused functions, and loop functions that call them."""
+    return for_library(module, backends)[: -len(BY_FUNCTION)]
 
 
 def for_export(

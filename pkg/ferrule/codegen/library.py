@@ -10,11 +10,14 @@ from ferrule.codegen.program import Program, SourceFile
 from ferrule.codegen.syntax import wrapped
 from ferrule.codegen.units import unit_text
 from ferrule.errors import IRError
-from ferrule.ir import MAIN, Module, as_expr, show
+from ferrule.ir import MAIN, Function, LoopFunction, Module, as_expr, show
 from ferrule.runtime.manifest import Manifest, Parameter, Symbol
 
-_SMALLEST_UNIT = 150
-"""Lines. Starting the compiler takes as long as compiling about this many."""
+_SHORTEST_UNIT = 150
+"""Lines. Starting the compiler takes about half as long as compiling this many."""
+_LONGEST_UNIT = 800
+"""Units grow with the model up to this, so that there are still enough of them for every CPU."""
+_UNIT_LINES_PER_FUNCTION = 6
 
 _LONGEST_HOT_MAIN = 200
 """Statements."""
@@ -23,30 +26,55 @@ _INCLUDES = ("ferrule.h", "ferrule_gnu.h", "ferrule_scalar.h")
 
 def generate_library(module: Module, *, linked_weights: bool = True) -> Program:
     """The program for a module that the pipeline has lowered."""
-    linkage = Linkage(module, Weights.LINKED if linked_weights else Weights.MAPPED)
-    interface, libraries = Interface(linkage), dict[str, None]()
-    sources = outside_sources(linkage)
-    needs, lines = Needs(libraries=libraries), list[str]()
-    for name, routine in linkage.routines.items():
-        if name != MAIN:
-            lines += [*[""] * bool(lines), *FunctionWriter(linkage, routine, needs).definition()]
-            if len(lines) >= _SMALLEST_UNIT:
-                text = unit_text(linkage, needs, _INCLUDES, lines)
-                sources.append(SourceFile(f"{routine.name}.c", text, hot=True))
-                needs, lines = Needs(libraries=libraries), []
-    if is_long := len(interface.routine.function.body.body) > _LONGEST_HOT_MAIN:
-        # It only calls kernels, and optimising it well would take more than linear time.
-        sources.append(
-            SourceFile("main.kernels.c", unit_text(linkage, needs, _INCLUDES, lines), hot=True)
-        )
-        needs, lines = Needs(libraries=libraries), []
-    lines += [*[""] * bool(lines), *_entry_points(linkage, interface, needs)]
-    sources.append(SourceFile("main.c", unit_text(linkage, needs, _INCLUDES, lines), not is_long))
+    return LibraryWriter(module, linked_weights=linked_weights).finish(module)
 
-    constants = tuple((offset, data.array) for data, offset in linkage.offsets.items())
-    flags = [f"-l{library}" for library in libraries]
-    flags += [flag for own in dict.fromkeys(u.link_flags for u in linkage.units) for flag in own]
-    return Program(tuple(sources), constants, _manifest(module, linkage, interface), tuple(flags))
+
+class LibraryWriter:
+    """Writes a library a function at a time, so that its first units can be compiled early."""
+
+    def __init__(self, module: Module, *, linked_weights: bool = True) -> None:
+        """The kernels of `module` may still be graphs."""
+        self._linkage = Linkage(module, Weights.LINKED if linked_weights else Weights.MAPPED)
+        grown = _SHORTEST_UNIT + _UNIT_LINES_PER_FUNCTION * len(self._linkage.order)
+        self._unit_lines = min(grown, _LONGEST_UNIT)
+        self._units: list[SourceFile] = []
+        self._libraries: dict[str, None] = {}
+        self._needs, self._lines = Needs(libraries=self._libraries), list[str]()
+
+    def add(self, name: str, function: Function | LoopFunction) -> SourceFile | None:
+        """Writes a function other than `main`, and gives the unit if that fills one."""
+        routine = self._linkage.add(name, function)
+        self._append(FunctionWriter(self._linkage, routine, self._needs).definition())
+        return self._end_unit(f"{routine.name}.c") if len(self._lines) >= self._unit_lines else None
+
+    def finish(self, module: Module) -> Program:
+        """The whole program, given a lowered module with the functions not yet written."""
+        linkage = self._linkage
+        for name in module.callees_first():
+            if name != MAIN and name not in linkage.routines:
+                self.add(name, module[name])
+        main = linkage.add(MAIN, module[MAIN])
+        interface = Interface(linkage)
+        if is_long := len(main.function.body.body) > _LONGEST_HOT_MAIN:
+            # It only calls kernels, and optimising it well would take more than linear time.
+            self._end_unit("main.kernels.c")
+        self._append(_entry_points(linkage, interface, self._needs))
+        self._end_unit("main.c", hot=not is_long)
+
+        sources = (*outside_sources(linkage), *self._units)
+        constants = tuple((offset, data.array) for data, offset in linkage.offsets.items())
+        flags = [f"-l{library}" for library in self._libraries]
+        flags += [f for own in dict.fromkeys(u.link_flags for u in linkage.units) for f in own]
+        return Program(sources, constants, _manifest(module, linkage, interface), tuple(flags))
+
+    def _append(self, definition: list[str]) -> None:
+        self._lines += ["", *definition] if self._lines else definition
+
+    def _end_unit(self, name: str, *, hot: bool = True) -> SourceFile:
+        text = unit_text(self._linkage, self._needs, _INCLUDES, self._lines)
+        self._units.append(SourceFile(name, text, hot))
+        self._needs, self._lines = Needs(libraries=self._libraries), []
+        return self._units[-1]
 
 
 def _entry_points(linkage: Linkage, interface: Interface, needs: Needs) -> list[str]:

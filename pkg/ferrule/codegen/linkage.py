@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from ferrule.ir import (
     Check,
     CUnit,
     For,
+    Function,
     GlobalVar,
     Literal,
     LoopFunction,
@@ -85,12 +87,15 @@ class Linkage:
 
     Attributes:
         prefix: What every name that the linker sees starts with.
+        order: The names that the functions have in the module, callees first.
+        names: Those in C that no variable may take.
         offsets: Where each constant lies among the weights, in the order of their ids.
         steps: Each place at which the run is traced.
         heap_blocks: How many blocks of the heap are used.
     """
 
     def __init__(self, module: Module, weights: Weights, prefix: str = "") -> None:
+        """Starts with no routines. The kernels of `module` may still be graphs."""
         self.weights, self.prefix = weights, prefix
         self.routines: dict[str, Routine] = {}
         self.offsets: dict[PoolEntry, int] = {}
@@ -100,22 +105,36 @@ class Linkage:
         self._units: dict[StructuralKey, int] = {}
         self._end = 0
         namer = CNamer(_ENTRY_POINTS.split())
-        functions = module.functions
-        for name in module.callees_first():
-            function = functions[name]
-            if not isinstance(function, LoopFunction):
-                raise IRError(f"C is generated from loop functions, but {name!r} is a graph")
-            routine = Routine(prefix + namer.fresh("run_model" if name == MAIN else name), function)
-            for node in post_order(function.body):
-                self._note(routine, node)
-            self.routines[name] = routine
-        self.names = frozenset(
-            (
-                *(routine.name for routine in self.routines.values()),
-                *(prefix + name for name in _ENTRY_POINTS.split() if prefix),
-                *(self.array_name(data) for data in self.offsets if prefix),
-            )
-        )
+        self.order = module.callees_first()
+        self._c_names = {
+            n: prefix + namer.fresh("run_model" if n == MAIN else n) for n in self.order
+        }
+        self._callers: dict[str, list[Span | None]] = {name: [] for name in self.order}
+        for node in post_order(tuple(module[name] for name in self.order)):
+            if isinstance(node, Call) and isinstance(node.op, GlobalVar):
+                self._callers[node.op.name].append(node.span)
+        self.names = {
+            *self._c_names.values(),
+            *(prefix + n for n in _ENTRY_POINTS.split() if prefix),
+        }
+
+    @classmethod
+    def of(cls, module: Module, weights: Weights, prefix: str = "") -> Self:
+        """The linkage of a module that is wholly lowered."""
+        linkage = cls(module, weights, prefix)
+        for name in linkage.order:
+            linkage.add(name, module[name])
+        return linkage
+
+    def add(self, name: str, function: Function | LoopFunction) -> Routine:
+        """Takes in the final form of one of the module's functions, after those that it calls."""
+        if not isinstance(function, LoopFunction):
+            raise IRError(f"C is generated from loop functions, but {name!r} is a graph")
+        routine = Routine(self._c_names[name], function, callers=self._callers[name])
+        for node in post_order(function.body):
+            self._note(routine, node)
+        self.routines[name] = routine
+        return routine
 
     def _note(self, routine: Routine, node: Node) -> None:
         match node:
@@ -124,7 +143,6 @@ class Linkage:
                 routine.codes[node] = len(routine.faults)
             case Call(GlobalVar(name)):
                 callee = self.routines[name]
-                callee.callers.append(node.span)
                 routine.needs_context |= callee.needs_context
                 routine.codes[node] = len(routine.faults)
                 routine.faults += [Fault(node.span or f.span, f.message) for f in callee.faults]
@@ -133,6 +151,8 @@ class Linkage:
                 if data not in self.offsets:
                     self.offsets[data], self._ids[data] = self._end, len(self._ids)
                     self._end += -(-data.array.nbytes // WEIGHT_ALIGNMENT) * WEIGHT_ALIGNMENT
+                    if self.prefix:
+                        self.names.add(self.array_name(data))
             case For(schedule=Schedule.PARALLEL):
                 routine.needs_context = True
             case Call(machine.HEAP_BLOCK, (Literal(number),)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ferrule.arith import Analyzer, ceil_div, estimate, simplify, size_of, unflatten
+from ferrule.arith import Analyzer, ceil_div, estimate, is_index, simplify, size_of, unflatten
 from ferrule.ir import INDEX, Call, Conditional, Expr, Literal, Load, Shape, Var, post_order
 from ferrule.ir import elementwise as ew
 from ferrule.kernels.loops import chunk_length, tasks
@@ -60,7 +60,7 @@ def _period(source: Operand, split: int) -> int | None:
 
 def _cost(source: Operand) -> int:
     element = source[tuple(Var("i", INDEX) for _ in source.shape)]
-    return sum(isinstance(node, Call) and node.type is not INDEX for node in post_order(element))
+    return sum(isinstance(node, Call) and not is_index(node) for node in post_order(element))
 
 
 def _inner_axes(source: Operand, most: int) -> tuple[int, bool]:

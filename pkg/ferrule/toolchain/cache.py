@@ -1,4 +1,4 @@
-"""The cache of objects and libraries, which processes share without locks.
+"""The cache of kernels, objects and libraries, which processes share without locks.
 
 An entry is a folder with some files and an index of their checksums, or with an index alone that
 names another entry. It appears and disappears by one rename and never changes in between. Every
@@ -74,6 +74,18 @@ class Cache:
         files = (file, *companions)
         index = {"files": {path.name: _checksum(path) for path in files}}
         return self._publish(key, index, files) / file.name
+
+    def read(self, key: str) -> bytes | None:
+        """The data that `write` stored under this key."""
+        with contextlib.suppress(OSError):  # another process may clear the cache at any time
+            return path.read_bytes() if (path := self.lookup(key)) else None
+        return None
+
+    def write(self, key: str, data: bytes) -> None:
+        """Makes an entry of some data."""
+        with self.reporting_faults(), tempfile.TemporaryDirectory(dir=self._workspaces) as folder:
+            (path := Path(folder, "data")).write_bytes(data)
+            self.store(key, path)
 
     def remember(self, key: str, path: Path) -> None:
         """Makes `key` a second name for a path that `store` or `lookup` returned."""

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.resources
+import sys
 from collections.abc import Iterator
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -12,7 +13,7 @@ from ferrule.target import Target
 from ferrule.toolchain.cache import cache_key
 from ferrule.toolchain.compiler import Compiler
 
-__all__ = ["compiler_digest", "csrc_folder", "fingerprint"]
+__all__ = ["compiler_digest", "csrc_folder", "fingerprint", "lowering_digest"]
 
 _PACKAGE = importlib.resources.files("ferrule")
 
@@ -40,10 +41,13 @@ def compiler_digest(target: Target, compiler: Compiler) -> str:
 def fingerprint(target: Target, compiler: Compiler) -> str:
     """Changes whenever the same model and options might compile to another library."""
     compiler.check_builds_for(target)
+    return cache_key(lowering_digest(target), compiler_digest(target, compiler))
+
+
+def lowering_digest(target: Target) -> str:
+    """Changes whenever the same IR might lower to other loops."""
     description = {**vars(target), "features": sorted(target.features)}
-    return cache_key(
-        repr(description), compiler_digest(target, compiler), _package_digest(), np.__version__
-    )
+    return cache_key(repr(description), _package_digest(), np.__version__, sys.version)
 
 
 @functools.cache

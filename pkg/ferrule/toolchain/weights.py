@@ -10,21 +10,24 @@ from numpy.typing import NDArray
 
 from ferrule.runtime.formats import WeightFile
 
-__all__ = ["MAX_LINKED_BYTES", "Blob"]
+__all__ = ["MAX_LINKED_BYTES", "WEIGHTS_FILE", "Blob"]
 
 MAX_LINKED_BYTES = (2 << 30) - (64 << 20)
 """Code reaches its data by 32-bit offsets, and needs some of that range for itself."""
 
+WEIGHTS_FILE = "weights.bin"
+"""What the assembler reads them from."""
+
 _PADDING = 64
 """Zeros after the last constant, so that a whole vector can be loaded from any element."""
 
-_ASSEMBLY = """\
+_ASSEMBLY = f"""\
     .section .rodata.ferrule_weights, "a"
     .balign 4096
     .globl ferrule_weights
     .hidden ferrule_weights
 ferrule_weights:
-    .incbin "weights.bin"
+    .incbin "{WEIGHTS_FILE}"
     .section .note.GNU-stack, "", %progbits
 """
 
@@ -50,7 +53,7 @@ class Blob:
 
         The names are fixed and relative, so no user's path has to be quoted for the assembler.
         """
-        self.write(folder / "weights.bin")
+        self.write(folder / WEIGHTS_FILE)
         (folder / "weights.s").write_text(_ASSEMBLY)
         return "weights.s"
 

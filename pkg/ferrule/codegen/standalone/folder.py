@@ -36,7 +36,8 @@ class Folder:
 
     def __init__(self, module: Module, settings: Settings) -> None:
         self._settings, name = settings, settings.name
-        linkage = self.linkage = Linkage(module, weights.placement(module, settings), f"{name}_")
+        placement = weights.placement(module, settings)
+        linkage = self.linkage = Linkage.of(module, placement, f"{name}_")
         self._interface, self._libraries = Interface(linkage), dict[str, None]()
         self._kernels = self._kernel_file()
         self._needs = Needs(libraries=self._libraries)

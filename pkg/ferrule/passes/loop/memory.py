@@ -56,7 +56,8 @@ def plan_memory(module: Module) -> Module:
 
     A statement's own needs, such as a callee's arena or scratch for each thread of a loop, count as
     one more allocation that lives while the statement runs. `main` always gets an arena. What has
-    a size that depends on data goes to numbered blocks of the heap.
+    a size that depends on data goes to numbered blocks of the heap. A callee may have been planned
+    apart, and have its arena already.
     """
     return _plan(module, itertools.count())[0]
 
@@ -66,28 +67,34 @@ def plan_bounded_memory(module: Module) -> Module:
     return _plan(module, None)[0]
 
 
+def uses_heap(function: LoopFunction) -> bool:
+    """Whether planning has given a function any block of the heap."""
+    return any(isinstance(node, Call) and node.op is HEAP_BLOCK for node in post_order(function))
+
+
 def layout_of_main(module: Module, *, bounded: bool) -> tuple[Block, Layout]:
     """The body of `main` in a module that is still to be planned, and where its memory will lie."""
-    return _plan(module, None if bounded else itertools.count())[1]
+    return _plan(module, None if bounded else itertools.count())[1][MAIN]
 
 
-def _plan(module: Module, blocks: Iterator[int] | None) -> tuple[Module, tuple[Block, Layout]]:
-    """The planned module, and the body that `main` had, with its layout."""
-    functions = dict(module.functions)
+def _plan(
+    module: Module, blocks: Iterator[int] | None
+) -> tuple[Module, dict[str, tuple[Block, Layout]]]:
+    """The planned module, and the body that each function had, with its layout."""
     planned: dict[str, LoopFunction] = {}
-    for name in module.callees_first():
-        function = functions[name]
+    layouts = {}
+    for name in module.callees_first(*([MAIN] if MAIN in module.functions else module.functions)):
+        function = module[name]
         assert isinstance(function, LoopFunction)
         if blocks is None:
             function = function.replace(body=without_heap(function.body))
         planner = _Planner(planned, function.symbols, blocks)
         size = planner.size_of_block(function.body)
-        latest = function.body, planner.layouts[function.body]
+        layouts[name] = function.body, planner.layouts[function.body]
         arena = buffer("arena", u8, (size,), writable=True)
-        functions[name] = function = function.replace(body=planner.place(function.body, arena, 0))
-        if size != 0 or name == MAIN:
-            planned[name] = function.replace(params=(*function.params, arena))
-    return module.with_functions({**functions, **planned}), latest
+        params = (*function.params, arena) if size != 0 or name == MAIN else function.params
+        planned[name] = function.replace(params=params, body=planner.place(function.body, arena, 0))
+    return module.with_functions({**module.functions, **planned}), layouts
 
 
 @dataclass(frozen=True)
@@ -137,7 +144,7 @@ class _Planner:
             case Allocate(Buffer(type=BufferType(element, shape)), Storage.ARENA):
                 assert isinstance(element, ScalarType)
                 return _aligned(size_of(shape) * element.lanes * element.dtype.bytes)
-            case Evaluate(Call(GlobalVar(name)) as call) if name in self._planned:
+            case Evaluate(Call(GlobalVar(name)) as call) if self._lacks_arena(call, name):
                 callee = self._planned[name]
                 needed = substitute_sizes(callee.params[-1].type, sizes_passed(call, callee))
                 assert isinstance(needed, BufferType)
@@ -148,6 +155,10 @@ class _Planner:
         for inner in [statement] if isinstance(statement, Block) else children(statement, Block):
             size = larger(size, self.size_of_block(inner, in_parallel=in_parallel))
         return size
+
+    def _lacks_arena(self, call: Call, name: str) -> bool:
+        callee = self._planned[name]
+        return len(call.args) < len(callee.symbols) + len(callee.params)
 
     def place(self, block: Block, arena: Expr, base: Dim) -> Block:
         layout, b = self.layouts[block], Builder()
@@ -183,7 +194,7 @@ class _Planner:
         match statement:
             case Allocate(var, Storage.ARENA):
                 return Let(var, Address(arena, as_expr(offset), var.type), span=statement.span)
-            case Evaluate(Call(GlobalVar(name), args) as call) if name in self._planned:
+            case Evaluate(Call(GlobalVar(name), args) as call) if self._lacks_arena(call, name):
                 part = Address(arena, as_expr(offset), BufferType(ScalarType(u8)))
                 return statement.replace(value=call.replace(args=(*args, part)))
             case For(body=body, schedule=Schedule.PARALLEL):

@@ -64,7 +64,7 @@ class Explorer:
         threads: int,
     ) -> str:
         """The HTML, given a profile that was taken at `sizes` of the open dimensions."""
-        linkage, boxes_of = Linkage(self._latest, Weights.LINKED), self._drawing.boxes_of
+        linkage, boxes_of = Linkage.of(self._latest, Weights.LINKED), self._drawing.boxes_of
         code = {
             name: self._history.intern(
                 "\n".join(fitted(FunctionWriter(linkage, routine, Needs()).definition()))
