@@ -5,7 +5,6 @@ import pytest
 from ferrule import ir, ops
 from ferrule.kernels import winograd
 from ferrule.kernels.tiling import choose_tile
-from ferrule.ops.tuned import convolution
 from ferrule.target import NAMED_TARGETS
 from support.graphs import check, module_of, weights
 from support.stages import kernels
@@ -36,7 +35,7 @@ def test_every_patch_on_ragged_sizes(patch, target, monkeypatch):
     def forced(target, dtype, output, _):
         return winograd.Choice(patch, choose_tile(target, dtype, 16, output[-1], padded=True))
 
-    monkeypatch.setattr(convolution, "choose_patch", forced)
+    monkeypatch.setattr(winograd, "choose_patch", forced)
     few, many = ir.tensor("few", ir.f32, (1, 19, 5, 7)), ir.tensor("many", ir.f32, (2, 16, 23, 18))
     lopsided = SAME.replace(before=(0, 2), after=(3, 0))
     check(module_of([few, many], layer(few, 150), layer(many, 21, lopsided)), target=target)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ferrule.arith import Analyzer, simplify, smaller
+from ferrule.arith import Analyzer, estimate, simplify, smaller
 from ferrule.ir import (
     INDEX,
     Address,
@@ -40,13 +40,16 @@ class KernelBuilder(Builder):
         """Whether a loop that may be shared among threads is open. They don't nest."""
 
     def far_addresses(self, value: Expr) -> list[Address]:
-        """Where `value` reads tensors that are known to be too large for the second cache."""
+        """Where `value` reads tensors that are likely to be too large for the second cache.
+
+        An address that is itself read from memory is left out, so all are safe to compute.
+        """
         return [
             Address(load.buffer, load.index, BufferType(ScalarType(load.dtype), writable=False))
             for load in post_order(value, within=Expr)
             if isinstance(load, Load)
-            and isinstance(size := product(load.buffer.shape), int)
-            and size * load.dtype.bytes > self.target.l2_bytes // 2
+            and estimate(product(load.buffer.shape)) * load.dtype.bytes > self.target.l2_bytes // 2
+            and not any(isinstance(part, Load) for part in post_order(load.index, within=Expr))
         ]
 
     def vector(self, dtype: DType) -> ScalarType:

@@ -18,18 +18,21 @@ import numpy as np
 from ferrule.arith import ceil_div, estimate, simplify, size_of, smaller
 from ferrule.ir import Buffer, Conditional, Dim, DType, Expr, Load, Shape, as_expr
 from ferrule.ir.machine import address, vector_of
-from ferrule.kernels.depth import DepthLoop, prefetch_pace
 from ferrule.kernels.loops import chunk_length, chunks, named_position, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.kernels.tile import Accumulators
-from ferrule.kernels.tiling import CACHE_LINE, MEMORY_BYTES_PER_CYCLE, Tile, choose_tile
+from ferrule.kernels.tiling import Tile, choose_tile
 from ferrule.kernels.window import Window
-from ferrule.kernels.winograd_transforms import OUTPUTS, transform_input, transform_output
+from ferrule.kernels.winograd_products import (
+    CYCLES_A_POINT,
+    SMALLEST_GAIN,
+    PointProducts,
+    product_cycles,
+)
+from ferrule.kernels.winograd_transforms import transform_input, transform_output
 from ferrule.target import Target
 
-_CYCLES_A_POINT = 4.5
-"""To transform one vector of one point, in or out."""
-_SMALLEST_GAIN = 0.85
+_PATCH_SIDES = (2, 4)
+"""Errors of the two axes multiply, which rules out larger transforms."""
 
 
 @dataclass(frozen=True)
@@ -47,23 +50,16 @@ def choose_patch(target: Target, dtype: DType, output: Shape, channels: int) -> 
     """
     *places, filters = map(estimate, output)
     lanes = target.lanes(dtype.bits)
-
-    def time(rows: int, depth: int, tile: Tile, passes: int = 1) -> float:
-        panels = -(-filters // tile.columns)
-        arithmetic = -(-rows // tile.rows) * panels * depth * tile.cycles(dtype)
-        traffic = passes * depth * filters * dtype.bytes / MEMORY_BYTES_PER_CYCLE
-        return math.hypot(arithmetic, traffic)
-
     pixels = math.prod(places)
+    direct = choose_tile(target, dtype, pixels, filters)
     best = None
-    best_time = _SMALLEST_GAIN * time(
-        pixels, 9 * channels, choose_tile(target, dtype, pixels, filters)
-    )
-    for patch in itertools.product(OUTPUTS, repeat=2):
+    best_time = SMALLEST_GAIN * product_cycles(dtype, direct, pixels, 9 * channels, filters)
+    for patch in itertools.product(_PATCH_SIDES, repeat=2):
         count = size_of(_grid(output, patch))
         tile, points = choose_tile(target, dtype, count, filters, padded=True), _points(patch)
         vectors = estimate(count) * points * (-(-channels // lanes) + -(-filters // lanes))
-        total = time(estimate(count), points * channels, tile) + vectors * _CYCLES_A_POINT
+        products = product_cycles(dtype, tile, estimate(count), points * channels, filters)
+        total = products + vectors * CYCLES_A_POINT
         if total < best_time:
             best, best_time = Choice((patch[0], patch[1]), tile), total
     return best
@@ -89,47 +85,34 @@ class Winograd:
         window: Window,
         choice: Choice,
     ) -> None:
-        self._b, self._result, self._x, self._packed, self._window = b, result, x, packed, window
+        self._b, self._result, self._x, self._window = b, result, x, window
         self._patch, self._tile = choice.patch, choice.tile
         self._grid, self._points = _grid(result.shape, choice.patch), _points(choice.patch)
         self._count = size_of(self._grid)
         self._panels, self._channels = estimate(packed.shape[0]), estimate(x.shape[-1])
         self._vector = b.vector(x.dtype)
-        self._line = CACHE_LINE // x.dtype.bytes
-        # Rows of whole vectors, at a distance that doesn't put them all in the same set of a cache.
-        self._pitch = -(-self._channels // self._line) * self._line | self._line
+        self._products = PointProducts(b, packed, self._channels, self._tile)
 
     def emit(self) -> None:
         """Emits the whole result."""
-        b, tile, target = self._b, self._tile, self._b.target
-        tiles = ceil_div(self._count, tile.rows)
-        per_tile = self._points * tile.rows * (self._pitch + tile.columns) * self._x.dtype.bytes
-        weights = estimate(size_of(self._packed.shape)) * self._x.dtype.bytes
-        resident = weights < target.l2_bytes * 0.6
-        room = target.l2_bytes // 4 if resident else target.l2_bytes * 2 // 3
-        most = max(room // per_tile, 1 if resident else 4)
-        products = self._points * self._channels * tile.cycles(self._x.dtype)
+        b, tile, products = self._b, self._tile, self._products
+        tiles, most = ceil_div(self._count, tile.rows), products.most_tiles
         if isinstance(tiles, int) and tiles <= most and self._panels > 1:
-            inputs = self._scratch("inputs", tiles * tile.rows, self._pitch)
+            inputs = products.inputs(tiles)
             with tasks(b, (tiles * tile.rows,), self._points * self._channels / 4) as (patch,):
                 self._transform_input(inputs, patch, patch)
-            with tasks(b, (self._panels,), tiles * products) as (panel,):
+            with tasks(b, (self._panels,), tiles * products.cycles) as (panel,):
                 self._finish_panel(inputs, panel, 0, tiles, tiles, prefetch=True)
             return
         blocks, per_block = chunks(tiles, min(most, max(estimate(tiles) // 2, 1)))
-        with tasks(b, (blocks,), per_block * products * self._panels) as (block,):
+        with tasks(b, (blocks,), per_block * products.cycles * self._panels) as (block,):
             here = b.let("tiles", chunk_length(tiles, block, per_block))
-            first = block * per_block * tile.rows
-            inputs = self._scratch("inputs", per_block * tile.rows, self._pitch)
+            first, streamed = block * per_block * tile.rows, not products.resident
+            inputs = products.inputs(per_block)
             with b.loop("slot", here * tile.rows) as slot:
                 self._transform_input(inputs, slot, first + slot)
             with b.loop("panel", self._panels) as panel:
-                self._finish_panel(inputs, panel, first, here, per_block, prefetch=not resident)
-
-    def _scratch(self, name: str, rows: int, pitch: int) -> Buffer:
-        """`[points, rows * pitch]`, with the points an odd number of cache lines apart."""
-        length = -(-rows * pitch // self._line) * self._line | self._line
-        return self._b.scratch(name, self._x.dtype, self._points, length)
+                self._finish_panel(inputs, panel, first, here, per_block, prefetch=streamed)
 
     def _corner(self, patch: Dim) -> Shape:
         n, row, column = named_position(self._b, ("n", "row", "column"), patch, self._grid)
@@ -161,28 +144,13 @@ class Winograd:
                     for place, value in enumerate(
                         transform_input([half[i, j] for j in range(width)])
                     ):
-                        b.store(inputs, (i * width + place, slot * self._pitch + c), value)
+                        b.store(inputs, (i * width + place, slot * self._products.pitch + c), value)
 
     def _finish_panel(
         self, inputs: Buffer, panel: Dim, first: Dim, tiles: Dim, most_tiles: int, *, prefetch: bool
     ) -> None:
         b, tile = self._b, self._tile
-        products = self._scratch("products", most_tiles * tile.rows, tile.columns)
-        with b.loop("point", self._points) as point, b.loop("tile", tiles) as t:
-            acc = Accumulators.zeros(b, tile, self._x.dtype)
-            loop, weights = DepthLoop(b, tile), self._packed.part((panel, point))
-            if prefetch:
-                upcoming = self._packed.address((panel, point + 1, 0, 0))
-                loop = loop.prefetching(
-                    upcoming, prefetch_pace(b, tile, most_tiles), t * self._channels
-                )
-            rows = Operand.of(inputs).viewed(
-                (tile.rows, self._channels),
-                lambda at: (point, (t * tile.rows + at[0]) * self._pitch + at[1]),
-            )
-            acc.multiply(loop, rows, weights)
-            for m, n, value in acc.drain():
-                b.store(products, (point, (t * tile.rows + m) * tile.columns + n), value)
+        products = self._products.multiply(inputs, panel, tiles, most_tiles, prefetch=prefetch)
         filters = self._result.shape[-1]
         vectors = smaller(ceil_div(filters - panel * tile.columns, tile.lanes), tile.vectors)
         with b.loop("slot", smaller(tiles * tile.rows, self._count - first)) as slot:
@@ -190,7 +158,7 @@ class Winograd:
             with b.loop("v", vectors) as v:
                 at = slot * tile.columns + v * tile.lanes
                 self._transform_output(
-                    Operand.of(products), at, (*corner, panel * tile.columns + v * tile.lanes)
+                    products, at, (*corner, panel * tile.columns + v * tile.lanes)
                 )
 
     def _transform_output(self, products: Operand, at: Dim, corner: Shape) -> None:
@@ -202,11 +170,11 @@ class Winograd:
         with b.unrolled("j", columns + 2) as j:
             points = (i * (columns + 2) + j for i in range(rows + 2))
             column = [b.let("m", products.vector((point, at), lanes)) for point in points]
-            for row, value in enumerate(transform_output(column)):
+            for row, value in enumerate(transform_output(column, rows)):
                 b.store(half, (row, j), value)
         with b.loop("i", smaller(rows, result.shape[1] - top)) as i:
             for place, value in enumerate(
-                transform_output([half[i, j] for j in range(columns + 2)])
+                transform_output([half[i, j] for j in range(columns + 2)], columns)
             ):
                 with b.when(as_expr(left + place) < result.shape[2]):
                     result.write_vector(b, (n, top + i, left + place, f), value, count)

@@ -1,58 +1,73 @@
-"""Winograd's one-dimensional transforms F(2, 3) and F(4, 3).
+"""Winograd's one-dimensional transforms F(m, r), which give m outputs of a filter of r taps.
 
-F(4, 3) interpolates at 0, 5/8, -5/8, 3/2, -3/2 and infinity. These take as few operations as the
-textbook's 1 and 2, are exact in binary too, and give about a third of the rounding error.
+They interpolate at m + r - 1 points: 0, infinity, and pairs of opposite numbers, whose sums share
+their even and odd terms. The pairs are exact in binary, as are the coefficients made of them, and
+were chosen for the least rounding error. That of F(4, 3) is a third of the textbook's.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from ferrule.ir import Array, Expr
 from ferrule.ir.elementwise import fma
 
-_A, _B = 0.625, 1.5
-_POINTS = {2: (0.0, 1.0, -1.0), 4: (0.0, _A, -_A, _B, -_B)}
+_PAIRS = {4: (1.0,), 6: (0.625, 1.5), 8: (0.5, 1.0, 2.0), 10: (0.375, 0.875, 1.25, 2.0)}
 
-OUTPUTS = tuple(_POINTS)
-"""The numbers of outputs that there is a transform for."""
+POINTS = tuple(_PAIRS)
+"""The numbers of points that there are transforms for. Each step up more than doubles the error."""
 
 
-def weight_transform(outputs: int) -> Array:
-    """The `[outputs + 2, 3]` matrix that evaluates a filter at each point, and scales it."""
-    points = _POINTS[outputs]
-    rows = [np.array([1, p, p * p]) / np.prod([p - q for q in points if q != p]) for p in points]
-    return np.array([*rows, [0, 0, 1]])
+def weight_transform(points: int, taps: int) -> Array:
+    """The `[points, taps]` matrix that evaluates a filter at each point, and scales it."""
+    finite = [0.0, *(sign * size for size in _PAIRS[points] for sign in (1, -1))]
+    rows = [p ** np.arange(taps) / np.prod([p - q for q in finite if q != p]) for p in finite]
+    return np.array([*rows, np.eye(taps)[-1]])
 
 
 def transform_input(d: Sequence[Expr]) -> list[Expr]:
-    """Four or six neighbouring inputs, transformed."""
-    if len(d) == 4:
-        return [d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]]
-    a2, b2 = _A * _A, _B * _B
-    even_a, odd_a = fma(d[2], -b2, d[4]), fma(d[1], -b2, d[3])
-    even_b, odd_b = fma(d[2], -a2, d[4]), fma(d[1], -a2, d[3])
-    return [
-        fma(d[0], a2 * b2, fma(d[2], -(a2 + b2), d[4])),
-        fma(odd_a, _A, even_a),
-        fma(odd_a, -_A, even_a),
-        fma(odd_b, _B, even_b),
-        fma(odd_b, -_B, even_b),
-        fma(d[1], a2 * b2, fma(d[3], -(a2 + b2), d[5])),
-    ]
+    """Neighbouring inputs, one for each point, transformed."""
+    pairs = _PAIRS[len(d)]
+
+    def vanishing_at(roots: Iterable[float], terms: Sequence[Expr]) -> Expr:
+        """`terms` weighted by the polynomial that has these roots and their opposites."""
+        weights = np.atleast_1d(np.poly([root * root for root in roots]))
+        return _weighted(zip(terms[::-1], weights, strict=True))
+
+    values = [vanishing_at(pairs, d[::2])]
+    for size in pairs:
+        others = [other for other in pairs if other != size]
+        even, odd = vanishing_at(others, d[2::2]), vanishing_at(others, d[1:-1:2])
+        values += [_weighted([(even, 1), (odd, sign * size)]) for sign in (1, -1)]
+    return [*values, vanishing_at(pairs, d[1::2])]
 
 
-def transform_output(m: Sequence[Expr]) -> list[Expr]:
-    """The two or four outputs that four or six products stand for."""
-    sum_a, gap_a = m[1] + m[2], m[1] - m[2]
-    if len(m) == 4:
-        return [m[0] + sum_a, gap_a + m[3]]
-    sum_b, gap_b = m[3] + m[4], m[3] - m[4]
-    return [
-        m[0] + sum_a + sum_b,
-        fma(gap_b, _B, gap_a * _A),
-        fma(sum_b, _B**2, sum_a * _A**2),
-        fma(gap_b, _B**3, fma(gap_a, _A**3, m[5])),
-    ]
+def transform_output(products: Sequence[Expr], outputs: int) -> list[Expr]:
+    """The outputs that the products at each point stand for."""
+    at_zero, *paired, at_infinity = products
+    opposites = list(zip(paired[::2], paired[1::2], strict=True))
+    sums, gaps = [a + b for a, b in opposites], [a - b for a, b in opposites]
+    values = []
+    for power in range(outputs):
+        terms = [(at_zero, 1.0)] if power == 0 else []
+        if power == outputs - 1:
+            terms.append((at_infinity, 1.0))
+        weights = (size**power for size in _PAIRS[len(products)])
+        values.append(_weighted([*terms, *zip(gaps if power % 2 else sums, weights, strict=True)]))
+    return values
+
+
+def _weighted(terms: Iterable[tuple[Expr, float]]) -> Expr:
+    """The sum of values times weights, in the fewest operations."""
+
+    def add(total: Expr, term: tuple[Expr, float]) -> Expr:
+        value, weight = term
+        if abs(weight) == 1:
+            return total + value if weight > 0 else total - value
+        return fma(value, float(weight), total)
+
+    (first, weight), *rest = sorted(terms, key=lambda term: term[1] != 1)
+    return functools.reduce(add, rest, first if weight == 1 else first * float(weight))

@@ -31,7 +31,6 @@ from ferrule.kernels.loaders import MatrixRows, WindowRows
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.tiling import Tile, choose_tile
 from ferrule.kernels.window import Window
-from ferrule.kernels.winograd import choose_patch
 from ferrule.ops.attributes import ACCESS, IMPLEMENT, Access
 from ferrule.ops.convolution import Conv
 from ferrule.ops.declaration import expect, operator
@@ -46,7 +45,7 @@ from ferrule.ops.tuned.integer import (
     zero_is_a_byte,
 )
 from ferrule.ops.tuned.matmul import Panels, product_dtype, unpack_panels
-from ferrule.ops.tuned.winograd import WinogradConv, pack_weights, suits
+from ferrule.ops.tuned.winograd import by_winograd
 from ferrule.ops.views import broadcast_to, move_axis, reshape, static, transpose
 from ferrule.ops.windows import Windowed
 from ferrule.target import Target
@@ -176,13 +175,11 @@ def _implement(call: Call, target: Target) -> Expr | None:
     if channels == 1 and groups > 1:
         return _depthwise(window, x, weight)
     # Winograd's weights take four times the room, which those who want scalar code seldom have.
-    may_transform = target.vector_bytes and isinstance(weight, Constant) and x.dtype is f32
-    if groups == 1 and suits(window) and may_transform:
-        assert isinstance(weight, Constant)
-        choice = choose_patch(target, x.dtype, call.shape, channels)
-        if choice and np.isfinite(weight.array).all():
-            fast = WinogradConv(window, choice.patch, choice.tile, filters, channels_last=True)
-            return fast(x, pack_weights(weight.array, choice))
+    may_transform = target.vector_bytes and groups == 1 and x.dtype is f32
+    if may_transform and isinstance(weight, Constant):
+        fast = by_winograd(target, window, x, weight.array)
+        if fast is not None:
+            return fast
     if channels < _SHALLOWEST_UNCOPIED:
         x, window = pad(x, (0, *window.before, 0), (0, *window.after, 0)), window.without_padding()
     by_group = reshape(

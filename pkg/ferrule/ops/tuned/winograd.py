@@ -1,31 +1,34 @@
-"""Winograd convolution as an operator, and its transform of the weights."""
+"""Winograd convolution as operators, and their transform of the weights."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from ferrule.arith import size_of
-from ferrule.ir import Array, Dim, Expr, TensorType, constant, show
+from ferrule.ir import Array, Dim, Expr, Shape, TensorType, constant, show
 from ferrule.ir.intrinsic import common_dtype
-from ferrule.kernels import winograd
+from ferrule.kernels import winograd, winograd_1d
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.tiling import Tile
 from ferrule.kernels.window import Window
 from ferrule.kernels.winograd_transforms import weight_transform
+from ferrule.ops.attributes import Access
 from ferrule.ops.declaration import expect, operator
+from ferrule.ops.views import canonical, reshape
 from ferrule.ops.windows import Windowed
+from ferrule.target import Target
 
 
 @operator("winograd_conv")
 class WinogradConv(Windowed):
-    """A 3x3 convolution, channels last, whose weights have been through `pack_weights`."""
+    """A 3x3 convolution, channels last, whose weights have been through `_pack`."""
 
     patch: tuple[int, int]
     tile: Tile
     filters: int
 
     def infer(self, x: Expr, packed: Expr) -> TensorType:
-        fits = suits(self.window) and packed.shape[2:] == (x.shape[-1], self.tile.columns)
+        fits = _is_3x3(self.window) and packed.shape[2:] == (x.shape[-1], self.tile.columns)
         expect(fits, f"cannot convolve {show(x.shape)} with panels of {show(packed.shape)}")
         return TensorType(common_dtype((x, packed)), self.result_shape(x, self.filters))
 
@@ -37,18 +40,105 @@ class WinogradConv(Windowed):
         winograd.Winograd(b, result, x, packed, self.window, choice).emit()
 
 
-def suits(window: Window) -> bool:
-    """Whether there is a transform for a window."""
+@operator("winograd_conv1d")
+class WinogradConv1d(Windowed):
+    """A convolution along one axis, channels last, whose weights have been through `_pack`."""
+
+    transform: winograd_1d.Transform
+    tile: Tile
+    filters: int
+
+    def infer(self, x: Expr, packed: Expr) -> TensorType:
+        depth = self.transform.segments * x.shape[-1]
+        panel = (self.transform.points, depth, self.tile.columns)
+        fits = self.window.strides == (1,) and packed.shape[1:] == panel
+        expect(fits, f"cannot convolve {show(x.shape)} with panels of {show(packed.shape)}")
+        return TensorType(common_dtype((x, packed)), self.result_shape(x, self.filters))
+
+    def flops(self, y: Expr, x: Expr, packed: Expr) -> Dim:
+        return size_of((2, *y.shape, self.window.taps, x.shape[-1]))
+
+    def label(self) -> str:
+        return f"winograd_conv{self.window.taps}"
+
+    def access(self, position: int) -> Access:
+        return Access.ONCE if position == 0 else Access.STORED
+
+    def emit(self, b: KernelBuilder, result: Result, x: Operand, packed: Operand) -> None:
+        choice = winograd_1d.Choice(self.transform, self.tile)
+        winograd_1d.Winograd1d(b, result, x, packed, self.window, choice).emit()
+
+
+def by_winograd(target: Target, window: Window, x: Expr, weight: Array) -> Expr | None:
+    """The convolution of one group, channels last, if a transform makes it quicker."""
+    if set(window.strides) != {1} or not np.isfinite(weight).all():
+        return None
+    output = (x.shape[0], *window.output_shape(x.shape[1:-1]), len(weight))
+    if _is_3x3(window):
+        return _in_squares(target, window, x, weight, output)
+    return _along_one_axis(target, window, x, weight, output)
+
+
+def _in_squares(
+    target: Target, window: Window, x: Expr, weight: Array, output: Shape
+) -> Expr | None:
+    choice = winograd.choose_patch(target, x.dtype, output, weight.shape[1])
+    if choice is None:
+        return None
+    matrix = np.kron(*(weight_transform(side + 2, 3) for side in choice.patch))
+    conv = WinogradConv(window, choice.patch, choice.tile, len(weight), channels_last=True)
+    return conv(x, _pack(weight, matrix, choice.tile.columns))
+
+
+def _along_one_axis(
+    target: Target, window: Window, x: Expr, weight: Array, output: Shape
+) -> Expr | None:
+    """Axes before the window's count as batch, and those after it as dilation."""
+    long = [
+        axis
+        for axis in range(window.rank)
+        if (window.sizes[axis], window.before[axis], window.after[axis]) != (1, 0, 0)
+    ]
+    if len(long) != 1:
+        return None
+    (axis,), (filters, channels, *_) = long, weight.shape
+    batch, step = size_of(x.shape[: axis + 1]), size_of(x.shape[axis + 2 : -1])
+    if not isinstance(step, int) or step == 0:
+        return None
+    before, after = (canonical([pads[axis] * step]) for pads in (window.before, window.after))
+    line = Window((window.taps,), (1,), (window.dilations[axis] * step,), before, after)
+    signals = reshape(x, (batch, x.shape[axis + 1] * step, channels))
+    shape = (batch, *line.output_shape(signals.shape[1:2]), filters)
+    choice = winograd_1d.choose_transform(target, x.dtype, shape, channels, line)
+    if choice is None:
+        return None
+    packed = _pack(weight, _segmented(choice.transform, line.taps), choice.tile.columns)
+    conv = WinogradConv1d(line, choice.transform, choice.tile, filters, channels_last=True)
+    return reshape(conv(signals, packed), output)
+
+
+def _is_3x3(window: Window) -> bool:
     return window.sizes == (3, 3) and window.strides == window.dilations == (1, 1)
 
 
-def pack_weights(weight: Array, choice: winograd.Choice) -> Expr:
-    """`[filters, channels, 3, 3]` as `[panels, points, channels, columns]`, rounded only once."""
-    (filters, channels, _, _), width = weight.shape, choice.tile.columns
-    transform = np.kron(*map(weight_transform, choice.patch))
-    packed = np.zeros((-(-filters // width), len(transform), channels, width), weight.dtype)
+def _segmented(transform: winograd_1d.Transform, size: int) -> Array:
+    """The `[points, segments, size]` that transforms each segment of a filter."""
+    whole = weight_transform(transform.points, transform.taps)
+    matrix = np.zeros((transform.points, transform.segments, size))
+    for tap in range(size):
+        segment = min(tap // transform.outputs, transform.segments - 1)
+        matrix[:, segment, tap] = whole[:, tap - segment * transform.outputs]
+    return matrix
+
+
+def _pack(weight: Array, matrix: Array, width: int) -> Expr:
+    """Filters times a matrix of `[points, ..., taps]`, as panels that are rounded only once."""
+    (filters, channels, *_), points, taps = weight.shape, len(matrix), matrix.shape[-1]
+    matrix = matrix.reshape(-1, taps)
+    depth = len(matrix) // points * channels
+    packed = np.zeros((-(-filters // width), points, depth, width), weight.dtype)
     for panel, first in enumerate(range(0, filters, width)):
-        taps = weight[first : first + width].reshape(-1, channels, 9).T
-        points = transform @ taps.reshape(9, -1)
-        packed[panel, :, :, : taps.shape[-1]] = points.reshape(len(transform), channels, -1)
+        part = weight[first : first + width].reshape(-1, channels, taps).T
+        transformed = matrix @ part.reshape(taps, -1)
+        packed[panel, :, :, : part.shape[-1]] = transformed.reshape(points, depth, -1)
     return constant(packed, copy=False)
