@@ -4,31 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
-from ferrule.arith import can_prove, ceil_div, estimate, simplify, smaller
-from ferrule.ir import (
-    Array,
-    Conditional,
-    Dim,
-    Expr,
-    Kind,
-    TensorType,
-    as_expr,
-    cast,
-    i64,
-    index,
-    literal,
-    show,
-    where,
-)
+from ferrule.arith import can_prove, estimate, simplify
+from ferrule.ir import Array, Dim, Expr, Kind, Shape, TensorType, as_expr, i64, show, where
 from ferrule.ir import elementwise as ew
-from ferrule.kernels.loops import axis_names, nest, tasks
+from ferrule.kernels.extremes import best_positions
+from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
+from ferrule.kernels.ranking import first_in_order
+from ferrule.kernels.sorting import Order
 from ferrule.ops.attributes import Access
 from ferrule.ops.declaration import Operator, expect, normal_axis, operator, with_item
 from ferrule.ops.views import Requirements, move_axis, static
 
-_MOST_MERGES = 40
-"""Enough doublings to cover any axis that fits in memory."""
+_MOST_IN_REGISTERS = 8
+_MOST_INSERTIONS = 128
+"""Up to this many elements times places, inserting each is quicker than finding a bound first."""
 
 
 def _check(op: ArgExtreme | Ranking, x: Expr) -> None:
@@ -63,16 +53,13 @@ class ArgExtreme(Operator):
         return Access.ONCE
 
     def emit(self, b: KernelBuilder, result: Result, x: Operand) -> None:
-        length = x.shape[self.axis]
-        with tasks(b, result.shape, 2 * estimate(length)) as line:
-            best, found = b.variable("best", x[line]), b.variable("found", literal(0, i64))
-            with b.loop("k", length, start=1) as k:
-                value = b.let("value", x[with_item(line, self.axis, k)])
-                beaten = ~(value <= best[()] if self.largest else value >= best[()])
-                with b.when(beaten & ~ew.isnan(best[()]) if x.dtype.is_float else beaten):
-                    b.store(best, (), value)
-                    b.store(found, (), cast(k, i64))
-            result[line] = found[()]
+        best_positions(b, result, x, self.axis, self._key)
+
+    def _key(self, value: Expr) -> Expr:
+        key = Order(descending=self.largest).key(value)
+        if value.dtype.is_float and not self.largest:
+            return where(ew.isnan(value), key.dtype.lowest, key)
+        return key
 
 
 def arg_extreme(x: Expr, axis: int, *, largest: bool = True) -> Expr:
@@ -106,53 +93,39 @@ class Ranking(Operator):
             order = np.argsort(x, kind="stable")
         return np.asarray(order[..., : static((self.count,))[0]], np.int64)
 
-    def _precedes(self, a: Expr, b: Expr) -> Expr:
-        low, high = (b, a) if self.descending else (a, b)
-        return ~(high <= low) & ~ew.isnan(low) if a.dtype.is_float else low < high
+    def access(self, position: int) -> Access:
+        return Access.STRIDED
 
     def emit(self, b: KernelBuilder, result: Result, x: Operand) -> None:
-        """A merge sort between two buffers. Runs are cut to `count`, so it takes n log(count)."""
-        *outer, length = x.shape
-        merges = max(length - 1, 0).bit_length() if isinstance(length, int) else _MOST_MERGES
-        order = b.scratch("order", i64, 2, length)
-        with nest(b, axis_names(len(outer)), tuple(outer)) as row:
-            with b.loop("k", length) as k:
-                b.store(order, (0, k), cast(k, i64))
-            done = b.variable("done", literal(0, i64))
-            with b.loop("merge", merges) as merge:
-                width = b.let("width", cast(literal(1, i64) << cast(merge, i64), index))
-                with b.when(width < length):
-                    side = merge % 2
-                    self._merge(
-                        b,
-                        Result.of(b, order).viewed((length,), lambda at: (1 - side, *at)),
-                        Operand.of(order).viewed((length,), lambda at: (side, *at)),
-                        x.viewed((length,), lambda at: (*row, *at)),
-                        width,
-                    )
-                    b.store(done, (), cast(1 - side, i64))
-            last = b.let("last", cast(done[()], index))
-            with b.loop("k", self.count) as k:
-                result[(*row, k)] = order[last, k]
+        order, length, last = Order(self.descending), x.shape[-1], len(x.shape) - 1
+        is_few = isinstance(self.count, int) and 0 < self.count <= _MOST_IN_REGISTERS
+        is_short = isinstance(length, int) and length * estimate(self.count) <= _MOST_INSERTIONS
+        is_strided = last > 0 and x.stride(last) != 1
+        has_many_rows = last > 0 and estimate(x.shape[-2]) >= b.vector(x.dtype).lanes > 1
+        if is_few and has_many_rows and (is_strided or is_short):
+            # Each lane of a vector takes a row.
+            columns = x.viewed(_swap_last(x.shape), _swap_last)
+            firsts = result.viewed(_swap_last(result.shape), _swap_last)
+            best_positions(b, firsts, columns, last - 1, order.key)
+        elif is_few and is_short:
+            best_positions(b, result, x, last, order.key)
+        else:
+            with tasks(b, x.shape[:-1], estimate(length) + 50 * estimate(self.count)) as outer:
+                row = x.part(outer) if x.stride(last) == 1 else _copy_of(b, x.part(outer))
+                positions = first_in_order(b, row, order, self.count, length)
+                with b.loop("k", self.count) as k:
+                    result[(*outer, k)] = positions[k]
 
-    def _merge(
-        self, b: KernelBuilder, merged: Result, runs: Operand, keys: Operand, width: Expr
-    ) -> None:
-        """Merges each pair of sorted runs, which start `width` apart."""
-        (length,) = keys.shape
-        with b.loop("pair", ceil_div(length, 2 * width)) as pair:
-            start = b.let("start", pair * 2 * width)
-            middle = b.let("middle", smaller(start + width, length))
-            stop = b.let("stop", smaller(middle + width, length))
-            from_left = b.variable("from_left", literal(0, i64))
-            with b.loop("k", smaller(stop - start, self.count)) as k:
-                taken = b.let("taken", cast(from_left[()], index))
-                left, right = b.let("left", start + taken), b.let("right", middle + k - taken)
-                first, second = (keys[cast(runs[at], index)] for at in (left, right))
-                overtakes = Conditional(left < middle, self._precedes(second, first), as_expr(True))
-                is_right = b.let("is_right", Conditional(right < stop, overtakes, as_expr(False)))
-                merged[start + k] = runs[where(is_right, right, left)]
-                b.store(from_left, (), from_left[()] + cast(~is_right, i64))
+
+def _swap_last(items: Shape) -> Shape:
+    return (*items[:-2], items[-1], items[-2])
+
+
+def _copy_of(b: KernelBuilder, row: Operand) -> Operand:
+    dense = b.scratch("row", row.dtype, *row.shape)
+    with b.loop("i", row.shape[0]) as i:
+        b.store(dense, i, row[i])
+    return Operand.of(dense)
 
 
 def ranking(x: Expr, axis: int, count: Dim, *, descending: bool = False) -> Expr:

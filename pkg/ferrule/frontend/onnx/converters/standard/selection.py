@@ -6,20 +6,21 @@ from ferrule import ops
 from ferrule.arith import size_of, smaller
 from ferrule.errors import ModelError
 from ferrule.frontend.onnx.building.registry import converter, one_of
-from ferrule.frontend.onnx.building.symbolic import evaluated, size_in
+from ferrule.frontend.onnx.building.symbolic import evaluated, known_data, size_in
 from ferrule.frontend.onnx.building.tensors import flipped, number, positions, scalar, stack
 from ferrule.frontend.onnx.converters.standard.control import loop_of
-from ferrule.ir import Expr, Shape, boolean, cast, constant, i64, show
+from ferrule.ir import Expr, Shape, boolean, cast, constant, i64, show, unpack
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import u8
 from ferrule.ops import Reducer
+from ferrule.ops.control import LARGEST_SIZE
 from ferrule.ops.creation import sizes_tensor
 from ferrule.ops.cumulative import cumulative
 from ferrule.ops.declaration import normal_axis
 from ferrule.ops.indexing import Gather
 from ferrule.ops.ordering import ranking
 from ferrule.ops.scatter import scatter
-from ferrule.ops.selection import Suppress, TruePositions
+from ferrule.ops.selection import RowPrefixes, SelectBoxes, TruePositions
 
 
 def _flat(x: Expr) -> Expr:
@@ -107,22 +108,23 @@ def non_max_suppression(
 ) -> Expr:
     if (boxes.rank, scores.rank) != (3, 3):
         raise ModelError(f"cannot score boxes of {show(boxes.shape)} by {show(scores.shape)}")
-    batch, classes, length = scores.shape
+    batch, _, length = scores.shape
     boxes = ops.reshape(boxes, (batch, length, 4))
     first, second = (ops.slice_axis(boxes, 2, start, 2) for start in (0, 2))
     if one_of("center_point_box", center_point_box, 0, 1):
         first, second = first - second / 2, first + second / 2
     corners = ops.concat([ew.minimum(first, second), ew.maximum(first, second)], 2)
-    rows = (size_of((batch, classes)), length)
-    order = ranking(scores, 2, length, descending=True)
-    chosen = order + positions(batch, 0, 3) * number(length)
-    ranked = ops.reshape(Gather(0)(ops.reshape(corners, (batch * length, 4)), chosen), (*rows, 4))
-    best = ops.reshape(ops.gather_elements(scores, order, 2), rows)
-    survivors = Suppress()(
-        ranked,
-        ops.full(rows, True, boolean) if least_score is None else best > scalar(least_score),
-        constant(0, boxes.dtype) if overlap is None else scalar(overlap),
-        constant(0, i64) if most is None else scalar(most),
+    most = constant(0, i64) if most is None else scalar(most)
+    limit = known_data(most)
+    room = length if limit is None else smaller(length, min(max(int(limit), 0), LARGEST_SIZE))
+    chosen, counts = unpack(
+        SelectBoxes(room)(
+            corners,
+            scores,
+            constant(0, boxes.dtype) if overlap is None else scalar(overlap),
+            most,
+            *([] if least_score is None else [scalar(least_score)]),
+        )
     )
-    offsets = _true_positions(survivors)
-    return stack([*_coordinates(offsets, scores.shape)[:2], Gather(0)(_flat(order), offsets)], 1)
+    total = size_in(ops.reduce(counts, Reducer.SUM), "count", low=0, high=size_of(chosen.shape))
+    return RowPrefixes(total)(chosen, counts)
