@@ -32,6 +32,9 @@ typedef struct ferrule_context {
     void (*trace)(const struct ferrule_context *context, int64_t step, int64_t flops,
                   int64_t bytes);
     void *user; /* for the functions above */
+    /* Read only by a model that draws random numbers, which these two decide. For fresh numbers,
+     * give each run another `run`. */
+    uint64_t seed, run;
 } ferrule_context;
 
 #define FERRULE_GROW(block, size) \

@@ -167,6 +167,10 @@ class Expressions:
                 return "worker", ATOMIC
             case machine.WORKERS:
                 return "context->workers", ATOMIC
+            case machine.SEED:
+                return "context->seed", ATOMIC
+            case machine.RUN:
+                return "context->run", ATOMIC
             case machine.PREFETCH:
                 return f"ferrule_prefetch({self.text(args[0])})", ATOMIC
             case machine.HEAP_BLOCK:

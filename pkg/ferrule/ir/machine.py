@@ -1,4 +1,4 @@
-"""Operators that exist only in loop functions: lanes, threads, prefetching and the heap."""
+"""Operators that exist only in loop functions: lanes, threads, prefetching, seeds and the heap."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ferrule.errors import IRError
 from ferrule.ir.attributes import EFFECT, TYPE_RULE, Effect
-from ferrule.ir.dtypes import boolean, u8
+from ferrule.ir.dtypes import boolean, u8, u64
 from ferrule.ir.elementwise import To, where
 from ferrule.ir.expr import Attrs, Call, Expr, ExprLike, Var, as_expr
 from ferrule.ir.intrinsic import check_arity
@@ -71,6 +71,10 @@ WORKER = _define("worker", 0, lambda _: INDEX)
 """Which thread runs this iteration of the enclosing parallel loop, counting from 0."""
 WORKERS = _define("workers", 0, lambda _: INDEX)
 """How many threads may take part in a parallel loop."""
+SEED = _define("generator_seed", 0, lambda _: ScalarType(u64))
+"""The seed of the run's random numbers."""
+RUN = _define("generator_run", 0, lambda _: ScalarType(u64))
+"""The number of the run, among those with its seed."""
 PREFETCH = _define("prefetch", 1, lambda _: VOID)
 """Asks for an address to be brought into cache. The address need not be valid."""
 PREFETCH.set(EFFECT, Effect.WRITES_STATE)

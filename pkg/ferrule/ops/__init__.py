@@ -2,7 +2,7 @@
 
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.window import Window
-from ferrule.ops import scalar_lowering, tuned  # noqa: F401 - they register attributes
+from ferrule.ops import random, scalar_lowering, tuned  # noqa: F401 - they register attributes
 from ferrule.ops.activations import gelu, gelu_tanh, relu, sigmoid
 from ferrule.ops.attention import Attention
 from ferrule.ops.attributes import LOWERING, Access

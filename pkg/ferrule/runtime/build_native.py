@@ -29,11 +29,13 @@ typedef struct {
     const uint8_t *alignments;
 } ferrule_binding;
 typedef struct { int64_t calls, nanoseconds, flops, bytes; } ferrule_tally;
+typedef struct { uint64_t seed, runs; } ferrule_generator;
 typedef struct {
     void *arena;
     ferrule_block *blocks;
     void **states;
     ferrule_tally *tallies;
+    ferrule_generator *generator;
 } ferrule_workspace;
 int ferrule_call(const ferrule_binding *, const ferrule_workspace *, void *const *);
 void *ferrule_arena_new(size_t);

@@ -47,6 +47,10 @@ int ferrule_call(const ferrule_binding *binding, const ferrule_workspace *worksp
             return FERRULE_MISALIGNED;
     ferrule_context context = binding->context;
     context.blocks = workspace->blocks, context.grow = grow, context.states = workspace->states;
+    if (workspace->generator) {
+        context.seed = workspace->generator->seed;
+        context.run = __atomic_fetch_add(&workspace->generator->runs, 1, __ATOMIC_RELAXED);
+    }
     stopwatch watch = {workspace->tallies, workspace->tallies ? nanoseconds() : 0};
     if (workspace->tallies) context.trace = trace, context.user = &watch;
     return binding->run(&context, workspace->arena, binding->dims, tensors);

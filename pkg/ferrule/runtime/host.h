@@ -23,12 +23,18 @@ typedef struct {
     int64_t calls, nanoseconds, flops, bytes;
 } ferrule_tally;
 
+/* A sequence of runs that draw random numbers. Runs that overlap in time may share one. */
+typedef struct {
+    uint64_t seed, runs;
+} ferrule_generator;
+
 /* What a run has to itself. */
 typedef struct {
     void *arena;
     ferrule_block *blocks;
     void **states;
     ferrule_tally *tallies; /* NULL unless the run is profiled */
+    ferrule_generator *generator; /* NULL unless the model draws random numbers */
 } ferrule_workspace;
 
 /* Runs the model, unless an input is misaligned: that is far cheaper to see here than in Python. */

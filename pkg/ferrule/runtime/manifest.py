@@ -74,6 +74,8 @@ class Manifest:
     heap_blocks: int = 0
     states: int = 0
     steps: tuple[Step, ...] = ()
+    is_random: bool = False
+    """Whether a run reads the `seed` and the `run` of its context."""
 
     def __post_init__(self) -> None:
         named = {size for spec in self.inputs for size in spec.shape if isinstance(size, str)}
@@ -93,6 +95,7 @@ class Manifest:
             "heap_blocks": self.heap_blocks,
             "states": self.states,
             "steps": [(step.kernel, step.nodes) for step in self.steps],
+            "is_random": self.is_random,
         }
 
     @classmethod
@@ -109,6 +112,7 @@ class Manifest:
             heap_blocks=data["heap_blocks"],
             states=data["states"],
             steps=tuple(Step(kernel, tuple(nodes)) for kernel, nodes in data["steps"]),
+            is_random=data.get("is_random", False),
         )
 
 

@@ -13,6 +13,7 @@ from ferrule.errors import InputError, RunError
 from ferrule.runtime._native import ffi, lib
 from ferrule.runtime.artifact import Artifact
 from ferrule.runtime.cpus import available_cpus
+from ferrule.runtime.generator import Generator
 from ferrule.runtime.inputs import arrange, conform
 from ferrule.runtime.library import Library
 from ferrule.runtime.manifest import Manifest, TensorSpec
@@ -42,6 +43,7 @@ class Model:
         self._plans: dict[object, Plan] = {}
         # Those not in use. `pop` and `append` are atomic, and a fork can leave no lock held.
         self._workspaces: list[Workspace] = []
+        self._generator = Generator() if self.manifest.is_random else None
         self.threads = threads
 
     @property
@@ -68,6 +70,13 @@ class Model:
         self._requested_threads = threads
         self._threads = available_cpus() if threads is None else int(threads)
         self._plans = {}
+
+    def seed(self, seed: int | None) -> None:
+        """Restarts the random operators, so that the runs that follow depend on `seed` alone.
+
+        None takes a seed from the system, as a new model does.
+        """
+        (self._generator or Generator()).seed(seed)
 
     def __call__(self, /, *values: ArrayLike, **named: ArrayLike) -> Any:
         """Runs on inputs given by position or name. Returns an array, or a tuple of several."""
@@ -111,7 +120,8 @@ class Model:
         self._artifact.save(Path(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._artifact, self._requested_threads)
+        state = self._generator and {"_generator": copy.copy(self._generator)}
+        return Model, (self._artifact, self._requested_threads), state
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
@@ -127,11 +137,15 @@ class Model:
             return tuple(named.values())
         return arrange(self.manifest, values, named)
 
-    def _execute(self, values: Sequence[Any]) -> list[NDArray[Any]]:
+    def _execute(
+        self, values: Sequence[Any], generator: Generator | None = None
+    ) -> list[NDArray[Any]]:
         """The hot path. On one or two items, plain loops beat `map` and comprehensions.
 
         Nothing is checked here in so many words. A plan exists only for shapes and dtypes that
         were accepted before, and only a C-contiguous array yields its address.
+
+        Random operators draw from `generator`, or else from the model's own.
         """
         key: tuple[object, ...] = ()
         addresses = []
@@ -155,6 +169,8 @@ class Model:
             workspace = Workspace(self._library(), self.manifest)
         if workspace.size < plan.arena_bytes:
             workspace.reserve(plan.arena_bytes)
+        if self._generator is not None:
+            workspace.native.generator = (generator or self._generator).native
         code = _call(plan.binding, workspace.native, addresses)
         if plan.late and not code:
             plan.collect(outputs)
@@ -162,7 +178,7 @@ class Model:
         if not code:
             return outputs
         if code == _MISALIGNED:
-            return self._execute(self._conform(values))
+            return self._execute(self._conform(values), generator)
         raise RunError(describe_error(self.manifest, code))
 
     def _conform(self, values: Sequence[object]) -> list[NDArray[Any]]:

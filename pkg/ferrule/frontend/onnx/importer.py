@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from ferrule.errors import InputError, ModelError, own_ir
+from ferrule.frontend.onnx.building.draws import numbering_draws
 from ferrule.frontend.onnx.building.graphs import GraphImporter, Scope, opsets_of
 from ferrule.frontend.onnx.building.inputs import (
     Dims,
@@ -45,6 +46,7 @@ def from_onnx(
 
 
 @own_ir()
+@numbering_draws()
 def import_file(
     file: OnnxFile,
     dims: Dims,

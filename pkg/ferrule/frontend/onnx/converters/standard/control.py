@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from ferrule import ops
 from ferrule.arith import larger, same
 from ferrule.errors import ModelError, UnsupportedError
+from ferrule.frontend.onnx.building.draws import drawing_at
 from ferrule.frontend.onnx.building.graphs import Subgraph
 from ferrule.frontend.onnx.building.late_sizes import late_sizes
 from ferrule.frontend.onnx.building.outlining import Trace, outliner, trace
@@ -122,7 +123,9 @@ def _settled(body: Body, states: Sequence[Expr]) -> tuple[Trace, dict[tuple[int,
             tensor("state", x.dtype, [varying.get((i, a), n) for a, n in enumerate(x.shape)])
             for i, x in enumerate(states)
         ]
-        traced, known = trace(body, [tensor("step", i64, ()), *params]), len(varying)
+        step, known = tensor("step", i64, ()), len(varying)
+        with drawing_at(step):
+            traced = trace(body, [step, *params])
         if len(traced.results) < len(states):
             raise ModelError(f"its body must give {len(states)} states, got {len(traced.results)}")
         for i, (old, new) in enumerate(zip(params, traced.results, strict=False)):

@@ -1,0 +1,47 @@
+"""The keys of a model's random nodes, which differ by node, by run and by step of a loop."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from ferrule.ir import Expr, constant
+from ferrule.ir.dtypes import u64
+from ferrule.kernels.random import absorb
+from ferrule.ops.random import RunNumber, RunSeed
+
+_numbers: ContextVar[Iterator[int]] = ContextVar("numbers of random nodes")
+_steps: ContextVar[tuple[Expr, ...]] = ContextVar("steps of the open loops", default=())
+
+
+@contextmanager
+def numbering_draws() -> Iterator[None]:
+    """A block in which one model is imported."""
+    token = _numbers.set(itertools.count())
+    try:
+        yield
+    finally:
+        _numbers.reset(token)
+
+
+@contextmanager
+def drawing_at(step: Expr) -> Iterator[None]:
+    """A block in which a loop's body is converted, given the number of its step."""
+    token = _steps.set((*_steps.get(), step))
+    try:
+        yield
+    finally:
+        _steps.reset(token)
+
+
+def next_key(seed: float | None) -> Expr:
+    """The key of the node being converted. Its own `seed` replaces the run's, and its number."""
+    if seed is None:
+        own = absorb(absorb(RunSeed()(), 0), next(_numbers.get()))
+    else:
+        own = absorb(constant(int.from_bytes(struct.pack(">d", seed)), u64), 0)
+    return functools.reduce(absorb, (RunNumber()(), *_steps.get()), own)
