@@ -1,3 +1,6 @@
+import functools
+import itertools
+
 import numpy as np
 import pytest
 
@@ -9,44 +12,69 @@ from support.graphs import module_of
 from support.targets import NATIVE, PORTABLE, on
 
 EVERY_MAGNITUDE = np.arange(0, 2**32, 2**15 + 1, dtype=np.uint64).astype(np.uint32).view(np.float32)
+QUARTER_TURNS = np.pi / 2 * np.unique(np.geomspace(1, 2**21, 20000).round())
+SPECIAL = [0.0, -0.0, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 1e-45, -1e-45, 2**24, np.inf, -np.inf, np.nan]
 X = np.concatenate(
-    [EVERY_MAGNITUDE, np.linspace(-110, 110, 50001), [np.inf, -np.inf, -0.0]], dtype=np.float32
+    [EVERY_MAGNITUDE, np.linspace(-110, 110, 50001), QUARTER_TURNS, SPECIAL], dtype=np.float32
 )
 TINY = np.finfo(np.float32).tiny
+ULPS = {
+    **dict.fromkeys((ew.rint, ew.floor, ew.ceil, ew.trunc), 0),
+    **dict.fromkeys((ew.exp, ew.log, ew.sin, ew.cos, ew.atan, ew.acos, ew.cosh), 2),
+    **dict.fromkeys((ew.tanh, ew.erf, ew.log1p, ew.asin, ew.sinh, ew.asinh, ew.acosh, ew.atanh), 3),
+    **dict.fromkeys((ops.sigmoid, ew.expm1, ew.tan), 4),
+}
+FUNCTIONS = (*ULPS, ops.gelu, ops.gelu_tanh)
 
 
-def computed_and_exact(function, target):
-    x, wide = ir.tensor("x", ir.f32, X.shape), ir.tensor("x", ir.f64, X.shape)
+@functools.cache
+def computed(target):
+    x = ir.tensor("x", ir.f32, X.shape)
+    model = fr.compile(module_of([x], *(function(x) for function in FUNCTIONS)), target=target)
+    return dict(zip(FUNCTIONS, model(X), strict=True))
+
+
+@functools.cache
+def exact(function):
+    wide = ir.tensor("x", ir.f64, X.shape)
     with np.errstate(all="ignore"):
-        (exact,) = interpret(module_of([wide], function(wide)), [X.astype(np.float64)])
-        return fr.compile(module_of([x], function(x)), target=target)(X), exact.astype(np.float32)
+        (result,) = interpret(module_of([wide], function(wide)), [X.astype(np.float64)])
+        return result.astype(np.float32)
 
 
 @on(NATIVE, PORTABLE)
-@pytest.mark.parametrize(
-    ("function", "ulps"),
-    [
-        (ew.exp, 2),
-        (ew.tanh, 3),
-        (ew.erf, 3),
-        (ops.sigmoid, 4),
-        (ew.expm1, 4),
-        (ew.log, 2),
-        (ew.log1p, 3),
-        (ew.rint, 0),
-        (ew.floor, 0),
-        (ew.ceil, 0),
-        (ew.trunc, 0),
-    ],
-)
-def test_units_in_the_last_place(function, ulps, target):
-    actual, exact = computed_and_exact(function, target)
+@pytest.mark.parametrize("function", ULPS, ids=lambda function: function.name)
+def test_units_in_the_last_place(function, target):
+    actual, expected = computed(target)[function], exact(function)
     flushed = 2 * TINY if function is ops.sigmoid else 2e-45
-    np.testing.assert_allclose(actual, exact, rtol=ulps * 2.0**-23, atol=flushed)
+    np.testing.assert_allclose(actual, expected, rtol=ULPS[function] * 2.0**-23, atol=flushed)
+    zeros = (X == 0) & (expected == 0)
+    np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]))
 
 
 @pytest.mark.parametrize("function", [ops.gelu, ops.gelu_tanh])
 def test_gelu(function):
-    actual, exact = computed_and_exact(function, NATIVE)
-    defined = -np.inf != X
-    np.testing.assert_allclose(actual[defined], exact[defined], rtol=1e-6, atol=5e-7)
+    actual, defined = computed(NATIVE)[function], -np.inf != X
+    np.testing.assert_allclose(actual[defined], exact(function)[defined], rtol=1e-6, atol=5e-7)
+
+
+def test_powers():
+    size = ir.Symbol("n")
+    x, y = (ir.tensor(name, ir.f32, (size,)) for name in "xy")
+    model = fr.compile(module_of([x, y], ew.power(x, y)))
+
+    def compare(bases, exponents, ulps):
+        bases, exponents = np.float32(bases), np.float32(exponents)
+        actual = model(bases, exponents)
+        expected = np.power(bases, exponents, dtype=np.float64).astype(np.float32)
+        np.testing.assert_allclose(actual, expected, rtol=ulps * 2.0**-23, atol=ulps * 2e-45)
+        numbers = ~np.isnan(expected)
+        np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
+
+    with np.errstate(all="ignore"):
+        compare(*zip(*itertools.product(SPECIAL, repeat=2), strict=True), ulps=1)
+        compare(*zip(*itertools.product(range(-16, 17), range(7)), strict=True), ulps=0)
+        # Exponents that spread the results over every magnitude, and beyond.
+        logarithms = np.random.default_rng(0).uniform(-160, 135, X.shape)
+        compare(np.abs(X), logarithms / np.log2(np.abs(X)), ulps=1)
+        compare(X, np.rint(logarithms / 20), ulps=1)

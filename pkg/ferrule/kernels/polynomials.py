@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ferrule.ir import Expr, as_expr, f32, i32, where
+from ferrule.ir import Expr, as_expr, f32, f64, i32, where
 from ferrule.ir import elementwise as ew
 from ferrule.ir.elementwise import bitcast
 
@@ -44,9 +44,16 @@ _LOG = (
     0.12904494,
     -0.07621856,
 )
+# Taylor's series. That of (sinh(x) / x - 1) / x**2 in x**2, for |x| <= 1
+_SINH = tuple(1 / math.factorial(n) for n in range(3, 13, 2))
+# log2((1 + s) / (1 - s)) / s in s**2, to 37 bits for |s| <= 0.172
+_PRECISE_LOG2 = tuple(2 / math.log(2) / n for n in range(1, 15, 2))
+# 2**r, to 31 bits for |r| <= 1 / 2
+_PRECISE_EXP2 = tuple(math.log(2) ** n / math.factorial(n) for n in range(9))
 
+SIGN_BIT = -(2**31)
 _ROOT_HALF_BITS = 0x3F3504F3
-_ROUNDER = 1.5 * 2**23
+ROUNDER = 1.5 * 2**23
 """Adding this rounds a small float to an integer, and leaves that integer in the low bits."""
 _LOG2_HIGH, _LOG2_LOW = 0.693359375, -2.12194440e-4
 """log(2) in two parts, the first so short that its products with exponents are exact."""
@@ -59,8 +66,9 @@ As the bits of a float, those are 0 and infinity.
 """
 
 
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    result = as_expr(coefficients[-1], f32)
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """The polynomial with these coefficients, lowest power first."""
+    result = as_expr(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         result = ew.fma(result, x, coefficient)
     return result
@@ -72,25 +80,29 @@ def _power_of_two(n: Expr) -> Expr:
 
 
 def _split_exp(x: Expr) -> tuple[Expr, Expr]:
-    """`(m, n + _ROUNDER)` such that `exp(x) = m * 2**n`."""
-    rounded = ew.fma(x, 1 / math.log(2), _ROUNDER)
-    n = rounded - _ROUNDER
+    """`(m, n + ROUNDER)` such that `exp(x) = m * 2**n`."""
+    rounded = ew.fma(x, 1 / math.log(2), ROUNDER)
+    n = rounded - ROUNDER
     r = ew.fma(n, -_LOG2_LOW, ew.fma(n, -_LOG2_HIGH, x))
-    return _polynomial(r, (1, 1, *_EXP)), rounded
+    return polynomial(r, (1, 1, *_EXP)), rounded
 
 
 def _exp2_of_normal(x: Expr) -> Expr:
-    rounded = x + _ROUNDER
-    return _polynomial(x - (rounded - _ROUNDER), (1, *_EXP2)) * _power_of_two(bitcast(rounded, i32))
+    rounded = x + ROUNDER
+    return polynomial(x - (rounded - ROUNDER), (1, *_EXP2)) * _power_of_two(bitcast(rounded, i32))
+
+
+def _scaled(mantissa: Expr, rounded: Expr) -> Expr:
+    """`mantissa * 2**n`, given `n + ROUNDER`."""
+    n = bitcast(rounded, i32) - bitcast(as_expr(ROUNDER, f32), i32)
+    # Two factors reach the subnormals and the largest floats, whose 2**n is not a float.
+    half = n >> 1
+    return mantissa * _power_of_two(half) * _power_of_two(n - half)
 
 
 def exp(x: Expr) -> Expr:
     """Within 2 ulp, over the whole range."""
-    mantissa, rounded = _split_exp(ew.minimum(89, ew.maximum(-104, x)))
-    n = bitcast(rounded, i32) - bitcast(as_expr(_ROUNDER, f32), i32)
-    # Two factors reach the subnormals and the largest floats, whose 2**n is not a float.
-    half = n >> 1
-    return mantissa * _power_of_two(half) * _power_of_two(n - half)
+    return _scaled(*_split_exp(ew.minimum(89, ew.maximum(-104, x))))
 
 
 def exp_of_negative(x: Expr) -> Expr:
@@ -101,46 +113,52 @@ def exp_of_negative(x: Expr) -> Expr:
     """
     if x.dtype is not f32:
         return ew.exp(x)
-    x, scale, rounder = ew.maximum(_UNDERFLOW, x), 1 / math.log(2), _ROUNDER + _EXPONENT_BIAS
+    x, scale, rounder = ew.maximum(_UNDERFLOW, x), 1 / math.log(2), ROUNDER + _EXPONENT_BIAS
     rounded = ew.fma(x, scale, rounder)
-    mantissa = _polynomial(ew.fma(x, scale, rounder - rounded), (1, *_EXP2))
+    mantissa = polynomial(ew.fma(x, scale, rounder - rounded), (1, *_EXP2))
     return mantissa * bitcast(bitcast(rounded, i32) << _MANTISSA_BITS, f32)
 
 
-def _with_sign_of(magnitude: Expr, x: Expr) -> Expr:
-    return bitcast(bitcast(magnitude, i32) | (bitcast(x, i32) & -(2**31)), f32)
+def with_sign_of(magnitude: Expr, x: Expr) -> Expr:
+    """`magnitude`, which has no sign, with that of `x`."""
+    return bitcast(bitcast(magnitude, i32) | (bitcast(x, i32) & SIGN_BIT), f32)
 
 
 def tanh(x: Expr) -> Expr:
     """Within 3 ulp, near zero too."""
     size, square = ew.absolute(x), x * x
-    near = ew.fma(size * square, _polynomial(square, _TANH), size)
+    near = ew.fma(size * square, polynomial(square, _TANH), size)
     mantissa, rounded = _split_exp(2 * ew.minimum(10, size))
     far = 1 - 2 / ew.fma(mantissa, _power_of_two(bitcast(rounded, i32)), 1)
-    return _with_sign_of(where(size < 0.625, near, far), x)
+    return with_sign_of(where(size < 0.625, near, far), x)
 
 
 def erf(x: Expr) -> Expr:
     """Within 3 ulp."""
     size = ew.minimum(4, ew.absolute(x))
-    near = size * _polynomial(size * size, _ERF)
-    far = 1 - _exp2_of_normal(_polynomial(size, _ERFC))
-    return _with_sign_of(where(size < 1, near, far), x)
+    near = size * polynomial(size * size, _ERF)
+    far = 1 - _exp2_of_normal(polynomial(size, _ERFC))
+    return with_sign_of(where(size < 1, near, far), x)
 
 
 def expm1(x: Expr) -> Expr:
     """Within 4 ulp, near zero too."""
-    near = x * _polynomial(x, (1, *_EXP))
+    near = x * polynomial(x, (1, *_EXP))
     return where(ew.absolute(x) < math.log(2) / 2, near, exp(x) - 1)
 
 
-def log(x: Expr) -> Expr:
-    """Within 2 ulp. It splits `x` into `2**n * (1 + f)`, with `1 + f` near 1."""
+def _split_log(x: Expr) -> tuple[Expr, Expr]:
+    """`(n, f)` such that a positive `x` is `2**n * (1 + f)`, with `1 + f` near 1."""
     subnormal = x < 2.0**-126
     bits = bitcast(where(subnormal, x * 2.0**_MANTISSA_BITS, x), i32) - _ROOT_HALF_BITS
     n = ew.cast(bits >> _MANTISSA_BITS, f32) - where(subnormal, float(_MANTISSA_BITS), 0.0)
-    f = bitcast((bits & (2**_MANTISSA_BITS - 1)) + _ROOT_HALF_BITS, f32) - 1
-    result = ew.fma(n, _LOG2_HIGH, f + ew.fma(f * f, _polynomial(f, _LOG), n * _LOG2_LOW))
+    return n, bitcast((bits & (2**_MANTISSA_BITS - 1)) + _ROOT_HALF_BITS, f32) - 1
+
+
+def log(x: Expr) -> Expr:
+    """Within 2 ulp."""
+    n, f = _split_log(x)
+    result = ew.fma(n, _LOG2_HIGH, f + ew.fma(f * f, polynomial(f, _LOG), n * _LOG2_LOW))
     special = where(ew.equal(x, 0), -math.inf, where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), result, special)
 
@@ -152,10 +170,77 @@ def log1p(x: Expr) -> Expr:
     return where(ew.equal(x, 0), x, log(rounded) + lost)
 
 
+def power(x: Expr, y: Expr) -> Expr:
+    """Within 1 ulp, and exact where the result is a float. Its special cases are those of C.
+
+    The exponent magnifies the error of the logarithm, which is therefore taken in `f64`.
+    """
+    size = ew.absolute(x)
+    n, f = _split_log(size)
+    n = where(ew.equal(size, 0), -math.inf, where(size < math.inf, n, size))
+    wide = ew.cast(f, f64)
+    ratio = wide / (wide + 2)
+    log2 = ew.fma(ratio, polynomial(ratio * ratio, _PRECISE_LOG2), ew.cast(n, f64))
+    exponent = log2 * ew.cast(y, f64)
+    rough = ew.cast(exponent, f32)
+    rounded = rough + ROUNDER
+    mantissa = polynomial(exponent - ew.cast(rounded - ROUNDER, f64), _PRECISE_EXP2)
+    result = _scaled(ew.cast(mantissa, f32), rounded)
+    result = where(rough > 129, math.inf, where(rough < -151, 0, result))
+    result = where(ew.equal(size, 1) | ew.equal(y, 0), 1, result)
+    is_whole, is_even = ew.equal(rint(y), y), ew.equal(2 * rint(y * 0.5), y)
+    whole_power = where(is_even, result, with_sign_of(result, x))
+    return where(is_whole, whole_power, where((x < 0) & (x > -math.inf), math.nan, result))
+
+
+def _half_exp(size: Expr) -> Expr:
+    """`exp(size) / 2`, which overflows a little later than `exp`."""
+    mantissa, rounded = _split_exp(ew.minimum(90, size))
+    return _scaled(mantissa, rounded - 1)
+
+
+def sinh(x: Expr) -> Expr:
+    """Within 3 ulp, near zero too."""
+    size, square = ew.absolute(x), x * x
+    near, half = ew.fma(size * square, polynomial(square, _SINH), size), _half_exp(size)
+    return with_sign_of(where(size < 1, near, half - 0.25 / half), x)
+
+
+def cosh(x: Expr) -> Expr:
+    """Within 2 ulp."""
+    half = _half_exp(ew.absolute(x))
+    return half + 0.25 / half
+
+
+def _log1p_or_log_twice(excess: Expr, x: Expr) -> Expr:
+    """`log1p(excess)`, where `excess` tends to `2 * x` and has overflowed on the way there."""
+    is_large = x > 2.0**25
+    result = log1p(where(is_large, x, excess))
+    return where(is_large, result + math.log(2), result)
+
+
+def asinh(x: Expr) -> Expr:
+    """Within 3 ulp, near zero too."""
+    size, square = ew.absolute(x), x * x
+    return with_sign_of(_log1p_or_log_twice(size + square / (1 + ew.sqrt(1 + square)), size), x)
+
+
+def acosh(x: Expr) -> Expr:
+    """Within 3 ulp, near 1 too."""
+    above = where(x < 1, math.nan, x - 1)
+    return _log1p_or_log_twice(above + ew.sqrt(above * (x + 1)), x)
+
+
+def atanh(x: Expr) -> Expr:
+    """Within 3 ulp, near zero too."""
+    size = ew.absolute(x)
+    return with_sign_of(0.5 * log1p(2 * size / (1 - size)), x)
+
+
 def rint(x: Expr) -> Expr:
     """Exact. Floats of 2**23 and more are whole already."""
     size, whole = ew.absolute(x), 2.0**_MANTISSA_BITS
-    return where(size < whole, _with_sign_of(size + whole - whole, x), x)
+    return where(size < whole, with_sign_of(size + whole - whole, x), x)
 
 
 def floor(x: Expr) -> Expr:
@@ -171,7 +256,7 @@ def ceil(x: Expr) -> Expr:
 
 def trunc(x: Expr) -> Expr:
     """Exact."""
-    return _with_sign_of(floor(ew.absolute(x)), x)
+    return with_sign_of(floor(ew.absolute(x)), x)
 
 
 def sigmoid(x: Expr) -> Expr:
@@ -186,5 +271,5 @@ def sigmoid(x: Expr) -> Expr:
 def gelu(x: Expr) -> Expr:
     """Within 5e-7 of `max(1, |x|)`. It takes the normal tail off ReLU, which needs no division."""
     size = ew.minimum(6, ew.absolute(x))
-    tail = size * _exp2_of_normal(_polynomial(size, _TAIL))
+    tail = size * _exp2_of_normal(polynomial(size, _TAIL))
     return ew.maximum(0, x) - where(size < 6, tail, 0)

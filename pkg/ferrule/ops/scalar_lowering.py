@@ -7,14 +7,24 @@ from collections.abc import Callable
 from ferrule.ir import VECTORIZABLE, Call, Expr, Literal, Op, boolean, f32, i32, literal, where
 from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import TRUNCATE
-from ferrule.kernels import instructions, polynomials
+from ferrule.kernels import instructions, polynomials, trigonometry
 from ferrule.ops.attributes import LOWERING
 from ferrule.target import Target
 
 
-def _by_polynomial(op: Op, polynomial: Callable[[Expr], Expr]) -> None:
+def _for_floats(op: Op, lowering: Callable[[Call, Target], Expr | None]) -> None:
+    """Gives an operator a vector form for `f32`. The C library computes the other dtypes."""
     op.set(VECTORIZABLE, lambda dtype: dtype is f32)
-    op.set(LOWERING, lambda call, _: polynomial(*call.args) if call.dtype is f32 else None)
+    op.set(LOWERING, lambda call, target: lowering(call, target) if call.dtype is f32 else None)
+
+
+def _by_polynomial(op: Op, polynomial: Callable[[Expr], Expr]) -> None:
+    _for_floats(op, lambda call, _: polynomial(*call.args))
+
+
+def _power(call: Call, target: Target) -> Expr | None:
+    """A core without vectors often lacks doubles too, and does better with the C library."""
+    return polynomials.power(*call.args) if target.vector_bytes else None
 
 
 def _fma(call: Call, target: Target) -> Expr | None:
@@ -50,6 +60,11 @@ for _op in (
     ew.log,
     ew.log1p,
     ew.tanh,
+    ew.sinh,
+    ew.cosh,
+    ew.asinh,
+    ew.acosh,
+    ew.atanh,
     ew.erf,
     ew.rint,
     ew.floor,
@@ -57,6 +72,11 @@ for _op in (
     ew.trunc,
 ):
     _by_polynomial(_op, getattr(polynomials, _op.name))
+for _op in (ew.tan, ew.asin, ew.acos, ew.atan):
+    _by_polynomial(_op, getattr(trigonometry, _op.name))
+_for_floats(ew.sin, lambda call, target: trigonometry.sin(*call.args, has_fma=target.has_fma))
+_for_floats(ew.cos, lambda call, target: trigonometry.cos(*call.args, has_fma=target.has_fma))
+_for_floats(ew.power, _power)
 instructions.above.set(LOWERING, instructions.lower_above)
 ew.fma.set(LOWERING, _fma)
 ew.maximum.set(LOWERING, _constant_first)
