@@ -4,21 +4,35 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.inputs import Inputs, Normal, Sentences, Several, Tokens
-from benchmarks.models import ModelFile, exported, light, packaged, published, quantised
+from benchmarks.inputs import Inputs, Normal, Pixels, Sentences, Several, Tokens
+from benchmarks.measures import CHAOTIC, DETECTIONS, FLOATS, Measure
+from benchmarks.models import (
+    Member,
+    Source,
+    exported,
+    from_optimum,
+    from_torchvision,
+    in_float16,
+    light,
+    packaged,
+    published,
+    quantised,
+)
+from benchmarks.speech import KOKORO, PIPER, KokoroText, PiperText
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
-    model: ModelFile
+    model: Source
     inputs: Inputs
     other_sizes: tuple[Inputs, ...] = ()
     """Where the same Ferrule build must also be right. These are checked but not timed."""
-    float_model: ModelFile | None = None
-    """What a quantised model approximates, and is judged against."""
+    float_model: Source | None = None
+    """What a quantised or float16 model approximates, and is judged against."""
     fix_dims: bool = False
     """Whether Ferrule is told the sizes of the model's open dimensions."""
+    measure: Measure = FLOATS
 
 
 _IMAGE = Normal("pixel_values", (1, 3, 224, 224))
@@ -45,6 +59,9 @@ SECOND_SET = (
         quantised("resnet50-int8", _RESNET50, _IMAGE),
         _IMAGE,
         float_model=_RESNET50,
+    ),
+    Case(
+        "minilm-fp16", in_float16("minilm-fp16", _MINILM), Sentences((1, 128)), float_model=_MINILM
     ),
     Case("vit", exported("vit"), _IMAGE),
     Case("minilm-1x16", _MINILM, Sentences((1, 16))),
@@ -85,9 +102,30 @@ def _translating(batch: int, target: int, source: int) -> Several:
     )
 
 
-def _open(model: ModelFile, timed: Inputs, *others: Inputs) -> Case:
-    return Case(model.name, model, timed, others)
+def _transcribing(batch: int, new: int, past: int) -> Several:
+    """A step of Whisper's decoder as Optimum calls it. All caches of the first step are empty."""
+    lengths = {"decoder": past, "encoder": 1500 if past else 0}
+    cache = {
+        f"past_key_values.{layer}.{side}.{kind}": (batch, 6, length, 64)
+        for layer in range(4)
+        for side, length in lengths.items()
+        for kind in ("key", "value")
+    }
+    return Several(
+        (batch, new, past),
+        {"encoder_hidden_states": (batch, 1500, 384), **cache},
+        {"input_ids": (batch, new)},
+        {"use_cache_branch": np.array([past > 0])},
+    )
 
+
+def _open(model: Source, timed: Inputs, *others: Inputs, measure: Measure = FLOATS) -> Case:
+    return Case(model.name, model, timed, others, measure=measure)
+
+
+WHISPER = from_optimum(
+    "whisper-tiny", "openai/whisper-tiny", "automatic-speech-recognition-with-past"
+)
 
 _LIGHT_INPUTS = {
     **dict.fromkeys(
@@ -121,6 +159,43 @@ REAL_MODELS = (
     _open(
         exported("wav2vec2"),
         *(Normal("input_values", shape) for shape in [(1, 48000), (1, 1000), (2, 7777)]),
+    ),
+    _open(
+        published("piper", *PIPER),
+        *map(PiperText, [(1, 52), (1, 1), (2, 23), (1, 150)]),
+        measure=Measure(tolerance=1e-3),
+    ),
+    _open(published("kokoro", *KOKORO), *map(KokoroText, [(30,), (1,), (53,)]), measure=CHAOTIC),
+    _open(
+        Member("whisper-encoder", WHISPER, "encoder_model.onnx"),
+        *(
+            Several((batch, 80, 3000), {"input_features": (batch, 80, 3000)}, spread=0.3)
+            for batch in (1, 2)
+        ),
+    ),
+    _open(
+        Member("whisper-first-step", WHISPER, "decoder_model_merged.onnx"),
+        _transcribing(1, 4, 0),
+        _transcribing(1, 1, 0),
+        _transcribing(2, 19, 0),
+    ),
+    _open(
+        Member("whisper-token", WHISPER, "decoder_model_merged.onnx"),
+        _transcribing(1, 1, 16),
+        _transcribing(1, 1, 447),
+        _transcribing(3, 1, 1),
+    ),
+    _open(
+        from_torchvision("ssdlite"),
+        *(Pixels("images", (1, 3, *size)) for size in [(320, 320), (240, 427), (333, 251)]),
+        measure=DETECTIONS,
+    ),
+    _open(
+        from_torchvision("mobilenetv3-fpn"),
+        *(
+            Normal("images", s)
+            for s in [(1, 3, 320, 320), (1, 3, 97, 131), (3, 3, 224, 160), (1, 3, 1, 1)]
+        ),
     ),
     *(_open(light(name), Normal(x, (1, 3, 224, 224))) for name, x in _LIGHT_INPUTS.items()),
 )

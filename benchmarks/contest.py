@@ -6,12 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Protocol, TypeVar
 
 from benchmarks.accuracy import Check, MismatchError
 from benchmarks.child import Child, ChildError, Remote
 from benchmarks.engines import FERRULE, Setup
 from benchmarks.results import Row
 from benchmarks.timing import Runner, Timing
+
+T = TypeVar("T")
+
+
+class Fallible(Protocol):
+    failures: list[str]
 
 
 @dataclass
@@ -24,11 +31,18 @@ class Entrant:
 
 
 @contextmanager
-def recording_failure(row: Row) -> Iterator[None]:
+def recording_failure(row: Fallible) -> Iterator[None]:
     try:
         yield
     except (ChildError, MismatchError) as error:
         row.failures.append(str(error))
+
+
+def taking_turns(entrants: list[T], rounds: int) -> Iterator[T]:
+    """Each entrant once a round. Who goes first rotates, to spread any drift of the machine."""
+    for index in range(rounds):
+        first = index % max(len(entrants), 1)
+        yield from entrants[first:] + entrants[:first]
 
 
 def hold_contest(
@@ -48,13 +62,10 @@ def hold_contest(
                 entrant.digest = hashlib.sha256(b"".join(a.tobytes() for a in outputs)).hexdigest()
                 running.append((entrant, runner))
 
-        for index in range(rounds):
-            # Taking turns to go first spreads any drift of the machine evenly.
-            first = index % max(len(running), 1)
-            for entrant, runner in running[first:] + running[:first]:
-                if not entrant.row.failures:
-                    with recording_failure(entrant.row):
-                        entrant.rounds.append(runner.call(Runner.time_round))
+        for entrant, runner in taking_turns(running, rounds):
+            if not entrant.row.failures:
+                with recording_failure(entrant.row):
+                    entrant.rounds.append(runner.call(Runner.time_round))
 
         for entrant, runner in running:
             if not entrant.row.failures:

@@ -2,13 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Feed = dict[str, Array]
+
+
+class Inputs(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """What tables call the size of these inputs."""
+
+    def draw(self, seed: int) -> Feed: ...
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,14 @@ class Normal:
 
     def draw(self, seed: int) -> Feed:
         return {self.name: np.random.default_rng(seed).standard_normal(self.shape, np.float32)}
+
+
+@dataclass(frozen=True)
+class Pixels(Normal):
+    """One float32 input, drawn uniformly from 0 to 1."""
+
+    def draw(self, seed: int) -> Feed:
+        return {self.name: np.random.default_rng(seed).random(self.shape, np.float32)}
 
 
 @dataclass(frozen=True)
@@ -55,7 +71,7 @@ class Sentences(Tokens):
 
 @dataclass(frozen=True)
 class Several:
-    """Inputs of several kinds. `shape` is what tables call their size."""
+    """Inputs of several kinds."""
 
     shape: tuple[int, ...]
     floats: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
@@ -72,9 +88,6 @@ class Several:
             },
             **self.fixed,
         }
-
-
-Inputs = Normal | Tokens | Several
 
 
 def describe(inputs: Inputs) -> str:

@@ -1,8 +1,6 @@
-"""Where each ONNX file comes from, and the folder that keeps them."""
+"""Where each ONNX file comes from: its publisher, or the tool that usually writes it."""
 
 import shutil
-import subprocess
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,14 +8,15 @@ from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import platformdirs
+import onnx
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
+from benchmarks.cache import cached
 from benchmarks.inputs import Feed, Inputs
 from benchmarks.light import write_seeded
-
-CACHE = platformdirs.user_cache_path("ferrule-benchmarks")
+from benchmarks.tools import GENAI, OPTIMUM, TORCHVISION, run_module
 
 # Apart from the seeds that measure accuracy, so that no model is judged on its calibration set.
 CALIBRATION_SEEDS = range(1000, 1016)
@@ -31,15 +30,33 @@ class ModelFile:
     write: Callable[[Path], object]
 
     def fetch(self) -> Path:
-        path = CACHE / f"{self.name}.onnx"
-        if not path.exists():
-            CACHE.mkdir(parents=True, exist_ok=True)
-            # An interrupted run must not leave half a model under the final name.
-            with TemporaryDirectory(dir=CACHE) as folder:
-                draft = Path(folder, path.name)
-                self.write(draft)
-                draft.replace(path)
-        return path
+        return cached(f"{self.name}.onnx", self.write)
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    """The files that `write` makes together, such as an encoder, a decoder and a tokenizer."""
+
+    name: str
+    write: Callable[[Path], object]
+
+    def fetch(self) -> Path:
+        return cached(self.name, self.write)
+
+
+@dataclass(frozen=True)
+class Member:
+    """One ONNX file of a folder."""
+
+    name: str
+    folder: ModelFolder
+    filename: str = "model.onnx"
+
+    def fetch(self) -> Path:
+        return self.folder.fetch() / self.filename
+
+
+Source = ModelFile | Member
 
 
 def published(name: str, repository: str, filename: str) -> ModelFile:
@@ -65,7 +82,39 @@ def light(name: str) -> ModelFile:
 
 def exported(name: str) -> ModelFile:
     """One of the networks of `benchmarks.export`."""
-    return ModelFile(name, partial(_export, name))
+    return ModelFile(name, partial(run_module, "benchmarks.export", name))
+
+
+def from_torchvision(name: str) -> ModelFile:
+    """One of the networks of `benchmarks.export.vision`."""
+    return ModelFile(
+        name,
+        partial(run_module, "benchmarks.export.vision", name, environment=TORCHVISION.environment),
+    )
+
+
+def from_optimum(name: str, repository: str, task: str) -> ModelFolder:
+    """What `optimum-cli export onnx` writes."""
+    arguments = ("--model", repository, "--task", task)
+    return ModelFolder(
+        name,
+        partial(run_module, "optimum.exporters.onnx", *arguments, environment=OPTIMUM.environment),
+    )
+
+
+def from_genai(name: str, repository: str) -> ModelFolder:
+    """What the model builder of ONNX Runtime GenAI writes for a CPU, in 4 bits."""
+
+    def build(folder: Path) -> None:
+        with TemporaryDirectory() as scratch:
+            run_module(
+                "onnxruntime_genai.models.builder",
+                *("-m", repository, "-p", "int4", "-e", "cpu", "-o", folder, "-c", scratch),
+                *("--extra_options", "hf_token=false"),
+                environment=GENAI.environment,
+            )
+
+    return ModelFolder(name, build)
 
 
 def quantised(name: str, source: ModelFile, calibration: Inputs) -> ModelFile:
@@ -73,9 +122,27 @@ def quantised(name: str, source: ModelFile, calibration: Inputs) -> ModelFile:
     return ModelFile(name, partial(_quantise, source, calibration))
 
 
-def _export(name: str, path: Path) -> None:
-    command = [sys.executable, "-m", "benchmarks.export", name, str(path)]
-    subprocess.run(command, check=True, stdout=sys.stderr, cwd=Path(__file__).parents[1])
+def in_four_bits(name: str, source: Source) -> ModelFolder:
+    """`source` with MatMulNBits in symmetric blocks of 32, which allow int8 activations."""
+
+    def quantise(folder: Path) -> None:
+        folder.mkdir()
+        run_module(
+            "onnxruntime.quantization.matmul_nbits_quantizer",
+            *("--input_model", source.fetch(), "--output_model", folder / "model.onnx"),
+            *("--block_size", "32", "--symmetric", "True", "--accuracy_level", "4"),
+        )
+
+    return ModelFolder(name, quantise)
+
+
+def in_float16(name: str, source: Source) -> ModelFile:
+    """`source` from ONNX Runtime's converter, with its inputs and outputs still in float32."""
+
+    def convert(path: Path) -> None:
+        onnx.save(convert_float_to_float16(onnx.load(source.fetch()), keep_io_types=True), path)
+
+    return ModelFile(name, convert)
 
 
 class _Calibration:

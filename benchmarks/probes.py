@@ -1,6 +1,7 @@
 """Start-up costs, taken inside a fresh process. The clock starts before any heavy import."""
 
 import importlib
+import os
 import pickle
 import re
 import time
@@ -35,7 +36,11 @@ def compile_model(
 
 
 def _cost_since(start: float) -> Cost:
-    seconds = time.perf_counter() - start
+    return Cost(time.perf_counter() - start, peak_bytes(os.getpid()))
+
+
+def peak_bytes(pid: int) -> int:
+    """The most memory that the process has had resident."""
     # getrusage won't do: its peak starts from that of the parent process.
-    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return Cost(seconds, int(kibibytes) * 1024)
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(kibibytes) * 1024

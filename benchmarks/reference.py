@@ -11,7 +11,7 @@ from onnx import helper
 
 from benchmarks.inputs import Array, Feed
 
-CONTRACTIONS = ("Conv", "ConvInteger", "Gemm", "MatMul", "MatMulInteger")
+CONTRACTIONS = ("Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger")
 
 
 class Reference:
@@ -57,16 +57,16 @@ class Reference:
         values = self._session.run(list(self._shape_outputs.values()), feed)
         shapes = {name: v.tolist() for name, v in zip(self._shape_outputs, values, strict=True)}
         return sum(
-            2
-            * math.prod(shapes[node.output[0]])
-            * _depth(node, shapes[node.input[0]], shapes[node.input[1]])
+            2 * _products(node, *(shapes[name] for name in (*node.input[:2], node.output[0])))
             for node in self._contractions
         )
 
 
-def _depth(node: onnx.NodeProto, left: Sequence[int], right: Sequence[int]) -> int:
-    """How many products are summed into each element of the result."""
+def _products(
+    node: onnx.NodeProto, left: Sequence[int], right: Sequence[int], result: Sequence[int]
+) -> int:
+    """How many multiplications the node does, given the shapes of its operands and its result."""
     if node.op_type.startswith("Conv"):
-        return math.prod(right[1:])
+        return math.prod(left if node.op_type == "ConvTranspose" else result) * math.prod(right[1:])
     transposed = any(attribute.name == "transA" and attribute.i for attribute in node.attribute)
-    return left[0 if transposed else -1]
+    return math.prod(result) * left[0 if transposed else -1]

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 
 from benchmarks.engines import FERRULE
-from benchmarks.probes import Cost
 from benchmarks.results import CaseResult, Row, Run
+from benchmarks.tables import cell, console, cost_cells, duration, new_table
 
 LEGEND = """\
 time: the median round. spread: the interquartile range over the median.
@@ -19,8 +17,6 @@ error: the largest, over the largest output. With ~, RMS error against the float
 
 
 def print_run(run: Run) -> None:
-    # Rich would otherwise cut cells short to fit a narrow terminal or a pipe.
-    console = Console(markup=False, emoji=False, highlight=False, width=120)
     console.print(", ".join(f"{name}: {value}" for name, value in run.machine.items()))
     for target, limits in run.fma_limits.items():
         figures = (f"{limit / 1e9:.0f} GFLOP/s on {threads}" for threads, limit in limits.items())
@@ -38,7 +34,7 @@ def print_run(run: Run) -> None:
 
 def _speed_table(run: Run) -> Table:
     figures = ["threads", "time", "spread", "/ORT", "/peer", "GFLOP/s", "of limit", "error", ""]
-    table = _table(f"Speed, over {run.rounds} rounds", ["model", "engine"], figures)
+    table = new_table(f"Speed, over {run.rounds} rounds", ["model", "engine"], figures)
     for case in run.cases:
         for row in case.rows:
             table.add_row(
@@ -46,7 +42,7 @@ def _speed_table(run: Run) -> Table:
                 row.engine + "*" * row.fixed_dims,
                 str(row.threads),
                 *_speed_cells(run, case, row),
-                _cell(row.error, "~{:.2e}" if case.quantised else "{:.1e}"),
+                cell(row.error, "~{:.2e}" if case.quantised else "{:.1e}"),
                 "FAILED" if row.failures else "",
                 style="bold" if row.engine == FERRULE else None,
             )
@@ -60,17 +56,17 @@ def _speed_cells(run: Run, case: CaseResult, row: Row) -> list[str]:
     rate = case.flops / row.timing.median
     limit = run.fma_limits[run.target if row.engine == FERRULE else "native"][row.threads]
     return [
-        _duration(row.timing.median),
+        duration(row.timing.median),
         f"{row.timing.spread:.1%}",
-        _cell(row.ratio_to_onnxruntime, "{:.2f}"),
-        _cell(row.ratio_to_faster_peer, "{:.2f}"),
-        f"{rate / 1e9:.1f}",
-        f"{rate / limit:.0%}",
+        cell(row.ratio_to_onnxruntime, "{:.2f}"),
+        cell(row.ratio_to_faster_peer, "{:.2f}"),
+        f"{rate / 1e9:.1f}" if rate else "",
+        f"{rate / limit:.0%}" if rate else "",
     ]
 
 
 def _other_sizes_table(run: Run) -> Table:
-    table = _table("The same build at other sizes", ["model", "size"], ["threads", "error"])
+    table = new_table("The same build at other sizes", ["model", "size"], ["threads", "error"])
     for case, row in _rows(run):
         for size, error in row.errors_at_other_sizes.items():
             table.add_row(case.name, size, str(row.threads), f"{error:.1e}")
@@ -78,39 +74,20 @@ def _other_sizes_table(run: Run) -> Table:
 
 
 def _compile_table(run: Run) -> Table:
-    table = _table("Compiling", ["model"], ["empty cache", "memory", "warm cache", "memory"])
+    table = new_table("Compiling", ["model"], ["empty cache", "memory", "warm cache", "memory"])
     for case in run.cases:
         if costs := case.compile:
-            table.add_row(case.name, *_cost(costs.empty_cache), *_cost(costs.warm_cache))
+            table.add_row(case.name, *cost_cells(costs.empty_cache), *cost_cells(costs.warm_cache))
     return table
 
 
 def _first_result_table(run: Run) -> Table:
-    table = _table("Import, load and first result", ["model", "engine"], ["time", "memory"])
+    table = new_table("Import, load and first result", ["model", "engine"], ["time", "memory"])
     for case, row in _rows(run):
         if row.first_result:
-            table.add_row(case.name, row.engine, *_cost(row.first_result))
+            table.add_row(case.name, row.engine, *cost_cells(row.first_result))
     return table
-
-
-def _table(title: str, labels: list[str], figures: list[str]) -> Table:
-    columns = (Column(header, justify="right") for header in figures)
-    return Table(*labels, *columns, title=f"\n{title}", title_justify="left", box=box.HORIZONTALS)
 
 
 def _rows(run: Run) -> Iterator[tuple[CaseResult, Row]]:
     return ((case, row) for case in run.cases for row in case.rows)
-
-
-def _cell(value: float | None, template: str) -> str:
-    return "" if value is None else template.format(value)
-
-
-def _cost(cost: Cost) -> tuple[str, str]:
-    return _duration(cost.seconds), f"{cost.peak_bytes / 1e6:.0f} MB"
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 1e-3:
-        return f"{seconds * 1e6:.1f} us"
-    return f"{seconds * 1e3:.2f} ms" if seconds < 1 else f"{seconds:.2f} s"

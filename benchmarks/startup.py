@@ -6,6 +6,7 @@ import statistics
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -37,19 +38,23 @@ def build(
 
 def measure_build(source: Path, library: Path, target: str, dims: dict[str, int]) -> CompileCosts:
     """Compiles `source` to `library` twice, in two processes that share a new cache."""
-
-    def compile_once(cache: str) -> Cost:
-        finished = threading.Event()
-        with Child({"FERRULE_CACHE_DIR": cache}) as child, ThreadPoolExecutor(1) as pool:
-            family_peak = pool.submit(_peak_with_compilers, psutil.Process(child.pid), finished)
-            try:
-                cost = child.call(probes.compile_model, source, library, target, dims)
-            finally:
-                finished.set()
-            return Cost(cost.seconds, max(cost.peak_bytes, family_peak.result()))
-
     with TemporaryDirectory() as cache:
-        return CompileCosts(empty_cache=compile_once(cache), warm_cache=compile_once(cache))
+        compile_once = partial(measure_compile, cache, source, library, target, dims)
+        return CompileCosts(empty_cache=compile_once(), warm_cache=compile_once())
+
+
+def measure_compile(
+    cache: str, source: Path, library: Path, target: str, dims: dict[str, int], **options: object
+) -> Cost:
+    """Compiles `source` to `library` in a new process, whose cache is the folder `cache`."""
+    finished = threading.Event()
+    with Child({"FERRULE_CACHE_DIR": cache}) as child, ThreadPoolExecutor(1) as pool:
+        family_peak = pool.submit(_peak_with_compilers, psutil.Process(child.pid), finished)
+        try:
+            cost = child.call(probes.compile_model, source, library, target, dims, **options)
+        finally:
+            finished.set()
+        return Cost(cost.seconds, max(cost.peak_bytes, family_peak.result()))
 
 
 def measure_first_result(setup: Setup, feed: Feed) -> Cost:

@@ -45,7 +45,7 @@ def _measure(
     reference = Reference(source)
     check = accuracy.main_check(case, reference)
     other_sizes = {
-        describe(inputs): accuracy.float_check(reference, [inputs.draw(0)])
+        describe(inputs): accuracy.float_check(case, reference, [inputs.draw(0)])
         for inputs in case.other_sizes
     }
     feed = check.feeds[0]
@@ -101,7 +101,7 @@ def _measure(
 def _tolerance(case: Case, rows: list[Row], check: accuracy.Check, reference: Reference) -> float:
     """A quantised model is held to ONNX Runtime as timed, or else with its optimiser off."""
     if case.float_model is None:
-        return accuracy.TOLERANCE
+        return case.measure.tolerance
     timed = next((row.error for row in rows if row.engine == ONNXRUNTIME), None)
     return accuracy.QUANTISED_TOLERANCE * (timed or check.error(reference.run))
 
