@@ -16,6 +16,7 @@ from ferrule.passes.graph.quantized import fuse_requantization, multiply_as_inte
 from ferrule.passes.graph.recovery import recover_composites
 from ferrule.passes.graph.redundancy import eliminate_common_subexpressions, eliminate_dead_code
 from ferrule.passes.graph.requirements import collect_requirements
+from ferrule.passes.graph.sharing import share_kernels
 from ferrule.passes.graph.simplify import simplify_graph
 from ferrule.passes.graph.typical import guess_sizes
 from ferrule.passes.loop.intrinsics import lower_intrinsics
@@ -67,6 +68,7 @@ _LOWERING: tuple[Pass, ...] = (
     select_kernels,
     eliminate_common_subexpressions,
     fuse,
+    share_kernels,
     # While kernels are still graphs, whose arithmetic can be counted for the profiler.
     lower_graphs,
     lower_kernels,
@@ -97,6 +99,7 @@ OPTIONAL = (
     "choose_layouts",
     "guess_sizes",
     "select_kernels",
+    "share_kernels",
 )
 """The passes that are there only for speed. Disabling them all gives the unoptimised build."""
 

@@ -25,6 +25,11 @@ from ferrule.ops.views import (
     static,
     transpose,
 )
+from ferrule.target import Target
+
+_MOST_PARTS = 64
+"""A kernel has loops for each part. More are joined in groups first, at the cost of a copy."""
+_GROUP = 16
 
 
 @operator("concat", epilogue=False)
@@ -51,6 +56,12 @@ class Concat(Operator):
 
     def evaluate(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
+
+    def implement(self, target: Target, *parts: Expr) -> Expr | None:
+        if len(parts) <= _MOST_PARTS:
+            return None
+        groups = [concat(parts[i : i + _GROUP], self.axis) for i in range(0, len(parts), _GROUP)]
+        return reshape(self(*groups), self.infer(*parts).shape)
 
     def _starts(self, parts: Sequence[Operand | Expr]) -> list[Dim]:
         lengths = (part.shape[self.axis] for part in parts)

@@ -11,6 +11,7 @@ All else is computed inside the kernels that need it:
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from dataclasses import dataclass
 
 from ferrule.arith import estimate, size_of
@@ -27,6 +28,7 @@ from ferrule.rewrite import PassContext
 _LONGEST_EPILOGUE = 32
 _DEEPEST_PRODUCER = 24
 _MOST_COPIES = 8
+_MOST_PRODUCERS = 96
 
 
 def has_kernel(value: Expr) -> bool:
@@ -79,6 +81,8 @@ class _Planner:
         self._sites: dict[Expr, list[_Site]] = {}
         self._depth: dict[Expr, int] = {}
         self._inlined: set[Expr] = set()
+        self._producers = Counter[object]()
+        """How many calls are computed inside each kernel, by the start of their sites' paths."""
         self._roots: dict[Expr, Expr] = {}
         """Each kernel whose epilogue moves no element, last first, with the end of that."""
 
@@ -93,6 +97,7 @@ class _Planner:
                 self._sites[call] = sites or [_Site((call,))]
                 if sites:
                     self._inlined.add(call)
+                    self._producers.update(site.path[0] for site in sites)
                     self._depth[call] = 1 + max(self._depth.get(u, 0) for u, _ in self._uses[call])
         self._chain_rows()
         return [call for call in self._calls if call not in self._inlined]
@@ -161,6 +166,8 @@ class _Planner:
             if found is None or self._depth.get(user, 0) >= _DEEPEST_PRODUCER:
                 return None
             sites.update(dict.fromkeys(found))
+        if any(self._producers[site.path[0]] >= _MOST_PRODUCERS for site in sites):
+            return None
         is_view = attribute(call, VIEW)
         if any(s.views is not None and not (is_view and _is_strided(call, s.views)) for s in sites):
             return None
