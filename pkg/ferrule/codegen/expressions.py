@@ -82,6 +82,9 @@ class Expressions:
         self._names: dict[Expr, str] = {}
         self.variables: set[Expr] = set()
         """The buffers of one element that are plain C variables."""
+        self.shared: set[Expr] = set()
+        """The variables that are fields of the struct that `frame` points to."""
+        self.frame = ""
 
     def name(self, var: Var) -> str:
         """The variable's identifier."""
@@ -89,6 +92,10 @@ class Expressions:
             self._names[var] = self._namer.fresh(var.name)
             self.needs.type(var.type)
         return self._names[var]
+
+    def place(self, var: Var) -> str:
+        """The variable as an lvalue."""
+        return f"{self.frame}->{self.name(var)}" if var in self.shared else self.name(var)
 
     def declare(self, var: Var) -> str:
         """A new identifier for a variable that is being defined."""
@@ -105,8 +112,8 @@ class Expressions:
 
     def element(self, buffer: Expr, at: Expr) -> str:
         """An element as an lvalue."""
-        if buffer in self.variables:
-            return self._names[buffer]
+        if isinstance(buffer, Var) and buffer in self.variables:
+            return self.place(buffer)
         return f"{self.text(buffer, ATOMIC)}[{self.text(at)}]"
 
     def address(self, buffer: Expr, at: Expr) -> Spelled:
@@ -122,11 +129,8 @@ class Expressions:
     def _spell(self, value: Expr) -> Spelled:
         match value:
             case Var():
-                return (
-                    (f"&{self.name(value)}", UNARY)
-                    if value in self.variables
-                    else (self.name(value), ATOMIC)
-                )
+                text = self.place(value)
+                return (f"&{text}", UNARY) if value in self.variables else (text, ATOMIC)
             case Literal():
                 text = c_literal(value)
                 return text, UNARY if text[0] in "-(" else ATOMIC

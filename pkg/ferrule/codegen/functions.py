@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 from ferrule.codegen.expressions import ATOMIC, SUM, Expressions, Needs
 from ferrule.codegen.linkage import Linkage, Routine
+from ferrule.codegen.parts import Parts, variables_read
 from ferrule.codegen.syntax import CNamer, c_type, comment, declaration, wrapped
-from ferrule.core import children, free_variables
+from ferrule.core import free_variables
 from ferrule.errors import IRError
 from ferrule.ir import (
     Allocate,
@@ -31,26 +32,24 @@ from ferrule.ir import (
     Var,
     While,
     as_dim,
-    post_order,
     show,
 )
 from ferrule.ir.spans import merge_spans
 
 CONTEXT = "const ferrule_context *context"
 _INDENT = "    "
-_DEFINITIONS = (Let, For, Allocate, AllocateConst)
 
 
 class FunctionWriter:
-    """Writes one routine, preceded by a task function for each of its parallel loops."""
+    """Writes one routine, preceded by a function for each of its parts and parallel loops."""
 
     def __init__(self, linkage: Linkage, routine: Routine, needs: Needs) -> None:
         self._linkage, self._routine = linkage, routine
         self._namer = CNamer(linkage.names)
         self.spell = Expressions(linkage, self._namer, needs)
-        self._tasks: list[str] = []
+        self._before: list[str] = []
         self._read: set[Expr] = set()
-        self._launches = 0
+        self._launches = self._parts_written = 0
 
     def prototype(self, tail: str = ";") -> list[str]:
         """The routine's declaration."""
@@ -66,10 +65,60 @@ class FunctionWriter:
         routine = self._routine
         head = self.prototype(" {")
         function = routine.function
-        self._read = _variables_read(function.body)
+        self._read = variables_read(function.body)
         body = self._unused((*function.symbols, *function.params), _INDENT)
-        body += self.block(function.body, _INDENT) + [f"{_INDENT}return 0;"] * bool(routine.faults)
-        return [*self._tasks, *self._description(), *head, *body, "}"]
+        if routine.parts is None:
+            body += self._body(function.body)
+        else:
+            body += [*self._open_frame(routine.parts), *self._body(routine.parts.body)]
+            self.spell.shared = set()
+        return [*self._before, *self._description(), *head, *body, "}"]
+
+    def _body(self, block: Block) -> list[str]:
+        lines = self.block(block, _INDENT)
+        return [*lines, f"{_INDENT}return 0;"] if self._routine.faults else lines
+
+    def _open_frame(self, parts: Parts) -> list[str]:
+        """Defines a struct of the variables that the parts share, and puts the parameters in it."""
+        spell, tag = self.spell, f"struct {self._routine.name}_frame"
+        spell.frame, spell.shared = self._namer.fresh("frame"), set(parts.shared)
+        fields = [
+            self._local(var)
+            if isinstance(source, Allocate)
+            else declaration(var.type, spell.name(var))
+            for var, source in parts.shared.items()
+        ]
+        self._before += [
+            *comment(f"What the parts of {self._routine.name} share"),
+            f"{tag} {{",
+            *(f"{_INDENT}{field};" for field in fields or ["char nothing"]),
+            "};",
+            "",
+        ]
+        params = (var for var, source in parts.shared.items() if source is None)
+        return [
+            f"{_INDENT}{tag} {spell.frame}[1];",
+            *(f"{_INDENT}{spell.place(var)} = {spell.name(var)};" for var in params),
+        ]
+
+    def _part(self, block: Block, indent: str) -> list[str]:
+        """Moves statements into a function. It isn't static, or it would be inlined again."""
+        routine, frame = self._routine, self.spell.frame
+        self._parts_written += 1
+        name = f"{routine.name}_part_{self._parts_written}"
+        args, params = [frame], [f"struct {routine.name}_frame *{frame}"]
+        if routine.needs_context:
+            args, params = ["context", *args], [CONTEXT, *params]
+        with self._namer.scope():
+            body = self._body(block)
+        self._before += [
+            *wrapped(f"{'int' if routine.faults else 'void'} {name}", params, " {"),
+            f"{_INDENT}{', '.join(f'(void){arg}' for arg in args)};",
+            *body,
+            "}",
+            "",
+        ]
+        return self._invoke(name, args, 0 if routine.faults else None, indent)
 
     def _unused(self, variables: Iterable[Var], indent: str) -> list[str]:
         """Marks those that only types mention, or nothing does."""
@@ -100,6 +149,8 @@ class FunctionWriter:
     def _statement(self, statement: Stmt, indent: str) -> list[str]:
         spell = self.spell
         match statement:
+            case Block() if self._routine.parts and statement in self._routine.parts.blocks:
+                return self._part(statement, indent)
             case Block():
                 return self.block(statement, indent)
             case For(schedule=Schedule.PARALLEL):
@@ -118,8 +169,10 @@ class FunctionWriter:
                 return [f"{indent}{self._simple(statement)};", *self._unused([var], indent)]
             case AllocateConst(var, data, body):
                 address = self._linkage.weight(data, c_type(var.type))
-                bound = f"{indent}{declaration(var.type, spell.declare(var))} = {address};"
+                bound = f"{indent}{self._defined(var)} = {address};"
                 return [bound, *self._unused([var], indent), *self.block(body, indent)]
+            case Allocate(var, Storage.STACK) if var in spell.shared:
+                return []
             case Check(condition, message):
                 code = self._routine.codes[statement]
                 test = f"{indent}if (!{spell.text(condition, ATOMIC)}) return {code};"
@@ -133,13 +186,9 @@ class FunctionWriter:
         match statement:
             case Let(var, value):
                 text = spell.text(value)
-                return f"{declaration(var.type, spell.declare(var), const=True)} = {text}"
+                return f"{self._defined(var, const=True)} = {text}"
             case Allocate(var, Storage.STACK):
-                length = math.prod(size for size in var.shape if isinstance(size, int))
-                spell.variables.update([] if var.shape else [var])
-                return declaration(
-                    var.type.element, spell.declare(var) + f"[{length}]" * bool(var.shape)
-                )
+                return self._local(var)
             case Store(Expr(type=BufferType(element)) as buffer, at, value, count):
                 if value.lanes == getattr(element, "lanes", 1):
                     return f"{spell.element(buffer, at)} = {spell.text(value)}"
@@ -151,12 +200,26 @@ class FunctionWriter:
                 return spell.text(value)
         raise IRError(f"C has no spelling for `{show(statement)}`; a lowering pass did not run")
 
+    def _defined(self, var: Var, *, const: bool = False) -> str:
+        """The left side of a variable's definition."""
+        if var in self.spell.shared:
+            return self.spell.place(var)
+        return declaration(var.type, self.spell.declare(var), const=const)
+
+    def _local(self, var: Var) -> str:
+        """Declares a buffer on the stack."""
+        assert isinstance(var.type, BufferType)
+        length = math.prod(size for size in var.shape if isinstance(size, int))
+        self.spell.variables.update([] if var.shape else [var])
+        name = self.spell.declare(var)
+        return declaration(var.type.element, f"{name}[{length}]" if var.shape else name)
+
     def _loop(self, loop: For, start: str, stop: str, indent: str) -> list[str]:
         with self._namer.scope():
-            i = self.spell.declare(loop.var)
+            first, i = self._defined(loop.var), self.spell.place(loop.var)
             return [
                 *[f"{indent}FERRULE_UNROLL({stop})"] * (loop.schedule is Schedule.UNROLLED),
-                f"{indent}for (int64_t {i} = {start}; {i} < {stop}; {i}++) {{",
+                f"{indent}for ({first} = {start}; {i} < {stop}; {i}++) {{",
                 *self.block(loop.body, indent + _INDENT),
                 f"{indent}}}",
             ]
@@ -166,18 +229,24 @@ class FunctionWriter:
         self.spell.needs.callees[name] = None
         args = ["context"] * callee.needs_context + [self.spell.text(arg) for arg in call.args]
         lines = comment(", ".join(map(str, call.span)), indent) if call.span else []
-        if not callee.faults:
-            return lines + wrapped(callee.name, args, ";", indent)
+        offset = self._routine.codes[call] if callee.faults else None
+        return lines + self._invoke(callee.name, args, offset, indent)
+
+    def _invoke(self, name: str, args: list[str], offset: int | None, indent: str) -> list[str]:
+        """Calls a function. If it can fail, `offset` turns its code into this routine's."""
+        if offset is None:
+            return wrapped(name, args, ";", indent)
         status = self._namer.fresh("status")
-        lines += wrapped(f"const int {status} = {callee.name}", args, ";", indent)
-        return [*lines, f"{indent}if ({status}) return {self._routine.codes[call]} + {status};"]
+        code = f"{offset} + {status}" if offset else status
+        lines = wrapped(f"const int {status} = {name}", args, ";", indent)
+        return [*lines, f"{indent}if ({status}) return {code};"]
 
     def _launch(self, loop: For, indent: str) -> list[str]:
         """Moves the loop into a function of a range, which the context's threads share out."""
         spell, name = self.spell, f"{self._routine.name}_range_{self._launches + 1}"
         self._launches += 1
         inside = loop.replace(stop=loop.start)
-        free, read = free_variables(inside), _variables_read(inside)
+        free, read = free_variables(inside), variables_read(inside)
         order = {var: i for i, var in enumerate(self._routine.function.params)}
         captured = sorted((v for v in free if v in read), key=lambda v: order.get(v, -1))
         fields = [CONTEXT, *(declaration(var.type, spell.name(var)) for var in captured)]
@@ -186,7 +255,7 @@ class FunctionWriter:
         variables, spell.variables = spell.variables, set()
         range_params = ["int64_t begin", "int64_t end", "int64_t worker"]
         first = "" if as_dim(loop.start) == 0 else f"{spell.text(loop.start, ATOMIC)} + "
-        self._tasks += [
+        self._before += [
             *wrapped(
                 f"static void {name}",
                 [CONTEXT, *map(self._parameter, captured), *range_params],
@@ -214,13 +283,3 @@ class FunctionWriter:
         return wrapped(
             "context->parallel_for", ["context", f"{name}_task", closure, count], ";", indent
         )
-
-
-def _variables_read(root: Stmt) -> set[Expr]:
-    """Those whose values are needed, which one that only a type mentions isn't."""
-    values = tuple(
-        value
-        for statement in post_order(root, within=Stmt)
-        for value in children(statement, Expr)[isinstance(statement, _DEFINITIONS) :]
-    )
-    return {node for node in post_order(values, within=Expr) if isinstance(node, Var)}

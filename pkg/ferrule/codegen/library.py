@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
+
 from ferrule.codegen.expressions import Needs
 from ferrule.codegen.functions import CONTEXT, FunctionWriter
 from ferrule.codegen.interface import Interface, life_cycle, outside_sources
@@ -82,16 +84,21 @@ def _entry_points(linkage: Linkage, interface: Interface, needs: Needs) -> list[
     lines = [*writer.definition(), "", *_plan(interface, writer), "", *_run(interface), ""]
     if linkage.units:
         lines += [*life_cycle(linkage, interface, "int ferrule_setup", "void ferrule_teardown"), ""]
+    return [*lines, *_parameter(linkage)]
+
+
+def _parameter(linkage: Linkage) -> list[str]:
+    head, count = f"const void *ferrule_parameter({CONTEXT}, int64_t id) {{", len(linkage.offsets)
+    if not count:
+        return [head, "    return NULL;", "}"]
+    offsets = textwrap.wrap(", ".join(map(str, linkage.offsets.values())), 96)
     return [
-        *lines,
-        f"const void *ferrule_parameter({CONTEXT}, int64_t id) {{",
-        "    switch (id) {",
-        *(
-            f"    case {i}: return {linkage.weight(data, 'const void *')};"
-            for i, data in enumerate(linkage.offsets)
-        ),
-        "    default: return NULL;",
-        "    }",
+        f"static const int64_t ferrule_offsets[{count}] = {{",
+        *(f"    {line}" for line in offsets),
+        "};",
+        "",
+        head,
+        f"    return id >= 0 && id < {count} ? {linkage.blob} + ferrule_offsets[id] : NULL;",
         "}",
     ]
 

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from ferrule.codegen.parts import Parts
 from ferrule.codegen.syntax import CNamer
 from ferrule.core import StructuralKey
 from ferrule.errors import IRError
@@ -35,8 +36,8 @@ from ferrule.runtime.manifest import Step
 
 WEIGHT_ALIGNMENT = 64
 _ENTRY_POINTS = """
-arena_bytes check context error free grow init options output_shapes parallel_for parameter pool
-pool_init pool_run pool_stop release run setup task teardown weights
+arena_bytes check context error free grow init messages options output_shapes parallel_for parameter
+pool pool_init pool_run pool_stop release run setup task teardown weights
 """
 _ON_THE_CONTEXT = frozenset({machine.WORKERS, machine.HEAP_BLOCK, machine.TRACE, STATE})
 
@@ -72,6 +73,7 @@ class Routine:
         faults: What each non-zero result means, from 1 on. With none, it returns nothing.
         codes: For each check, its result. For each call, what to add to the callee's.
         callers: The span of each call of it.
+        parts: How it is cut up, if it is too long for one C function and is no kernel.
     """
 
     name: str
@@ -80,6 +82,7 @@ class Routine:
     faults: list[Fault] = field(default_factory=list)
     codes: dict[Check | Call, int] = field(default_factory=dict)
     callers: list[Span | None] = field(default_factory=list)
+    parts: Parts | None = None
 
 
 class Linkage:
@@ -133,6 +136,8 @@ class Linkage:
         routine = Routine(self._c_names[name], function, callers=self._callers[name])
         for node in post_order(function.body):
             self._note(routine, node)
+        if any(isinstance(source, Call) for source in routine.codes):
+            routine.parts = Parts.of(function)
         self.routines[name] = routine
         return routine
 
@@ -181,9 +186,13 @@ class Linkage:
         """The address of a constant, as a pointer of a type."""
         if self.weights is Weights.ARRAYS:
             return self.array_name(data) + ".values" * needs_bits(data)
+        return f"({c_type})({self.blob} + {self.offsets[data]})"
+
+    @property
+    def blob(self) -> str:
+        """The address of the weights, as bytes, unless they are arrays."""
         linked = f"{self.prefix or 'ferrule_'}weights"
-        base = linked if self.weights is Weights.LINKED else "(const uint8_t *)context->weights"
-        return f"({c_type})({base} + {self.offsets[data]})"
+        return linked if self.weights is Weights.LINKED else "(const uint8_t *)context->weights"
 
 
 def needs_bits(data: PoolEntry) -> bool:

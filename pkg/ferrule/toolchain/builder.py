@@ -181,7 +181,7 @@ class Build:
             self._commands.start(command, lambda: self._keep_object(unit))
 
     def _compile_command(self, unit: SourceFile) -> tuple[str, ...]:
-        level = "-O2" if unit.hot else "-O1"
+        level = "-O2" if unit.hot else "-Og"
         files = ("-MMD", "-c", "-x", "c", unit.name, "-o", f"{unit.name}.o")
         return (*self._driver, level, *_COMPILE_FLAGS, *unit.flags, *files)
 

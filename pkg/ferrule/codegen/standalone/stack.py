@@ -36,7 +36,8 @@ def stack_bytes(linkage: Linkage) -> int:
         nodes = post_order(function.body)
         own = _WORD * len(function.symbols + function.params) + sum(map(_defined_bytes, nodes))
         callees = (needs[node.name] for node in nodes if isinstance(node, GlobalVar))
-        needs[name] = _FRAME + _SPILLS * own + max(callees, default=0)
+        frames = 1 + (routine.parts.depth if routine.parts else 0)
+        needs[name] = frames * _FRAME + _SPILLS * own + max(callees, default=0)
     return needs[MAIN] + _LEAVES
 
 
