@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -110,3 +110,11 @@ def transpose_square(b: Builder, vector: ScalarType, row: Callable[[Dim], Expr])
             b.store(rows, 2 * i, _helper("zip_low", before[i], before[i + half]))
             b.store(rows, 2 * i + 1, _helper("zip_high", before[i], before[i + half]))
     return rows
+
+
+def fold_lanes(b: Builder, vectors: Sequence[Expr]) -> Expr:
+    """One vector from `n`, a power of two, in which lanes `i`, `i + n`... sum to `vectors[i]`'s."""
+    while half := len(vectors) // 2:
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [b.let("pairs", _helper("zip_low", *p) + _helper("zip_high", *p)) for p in pairs]
+    return vectors[0]
