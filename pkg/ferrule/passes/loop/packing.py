@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from ferrule.arith import Analyzer, estimate, larger, simplify
 from ferrule.core import StructuralKey
-from ferrule.ir import Dim
+from ferrule.ir import Array, Dim
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,11 @@ class Request:
     def steps(self) -> range:
         """The steps at which it is live."""
         return range(self.first, self.last + 1)
+
+    @property
+    def live(self) -> slice:
+        """Those steps, as an index."""
+        return slice(self.first, self.last + 1)
 
 
 @dataclass(frozen=True)
@@ -48,15 +55,17 @@ def pack(requests: Sequence[Request]) -> tuple[dict[Request, Place], Dim]:
     """
     fixed = _pack_fixed({r: r.size for r in requests if isinstance(r.size, int)})
     places = {request: Place(span.start) for request, span in fixed.items()}
-    tops = _tops(fixed)
+    tops = _tops(fixed, requests)
 
     rest = [request for request in requests if request not in fixed]
-    crowd = Counter(step for request in rest for step in request.steps)
+    crowd = _by_step(rest, len(rest))
+    for request in rest:
+        crowd[request.live] += 1
     ends: list[Dim] = []
     for request in rest:
         # Scratch for each thread is often all that is open, and need only clear what is live.
-        if all(crowd[step] == 1 for step in request.steps):
-            places[request] = Place(max(tops[step] for step in request.steps))
+        if crowd[request.live].max() == 1:
+            places[request] = Place(int(tops[request.live].max()))
             ends.append(places[request].start + request.size)
 
     families = _families(request for request in rest if request not in places)
@@ -69,14 +78,14 @@ def pack(requests: Sequence[Request]) -> tuple[dict[Request, Place], Dim]:
             start = simplify(start + _largest(whole.size for whole in members))
         return start
 
-    start: Dim = max(tops.values(), default=0)
+    start: Dim = int(tops.max())
     if families:
         # The largest family goes last, so that others can use its upper half while that is idle.
         largest = max(families, key=lambda whole: estimate(whole.size))
         unit, spans = families[largest]
-        heights = _tops(spans)
-        half = max(heights.values()) // 2
-        beneath = {w: max(heights[step] for step in w.steps) for w in families if w is not largest}
+        heights = _tops(spans, requests)
+        half = int(heights.max()) // 2
+        beneath = {w: int(heights[w.live].max()) for w in families if w is not largest}
         guests = {whole: height for whole, height in beneath.items() if height <= half}
         start = stack((whole for whole in beneath if whole not in guests), start)
         ends.append(stack([largest], start))
@@ -84,12 +93,11 @@ def pack(requests: Sequence[Request]) -> tuple[dict[Request, Place], Dim]:
     return places, _largest([start, *ends])
 
 
-def _tops(spans: Mapping[Request, range]) -> Counter[int]:
-    """Where the highest live block ends, at each step."""
-    tops = Counter[int]()
+def _tops(spans: Mapping[Request, range], everyone: Iterable[Request]) -> Array:
+    """Where the highest live block ends, at each step of `everyone`."""
+    tops = _by_step(everyone, max((span.stop for span in spans.values()), default=0))
     for request, span in spans.items():
-        for step in request.steps:
-            tops[step] = max(tops[step], span.stop)
+        tops[request.live] = np.maximum(tops[request.live], span.stop)
     return tops
 
 
@@ -110,7 +118,7 @@ def _families(requests: Iterable[Request]) -> dict[Request, tuple[Dim, dict[Requ
     families = {}
     for key, factors in by_unit.items():
         spans = _pack_fixed(factors)
-        size = analyzer.dim(key.value * max(span.stop for span in spans.values()))
+        size = analyzer.dim(key.value * _height(spans))
         whole = Request(size, min(r.first for r in spans), max(r.last for r in spans))
         families[whole] = key.value, spans
     return families
@@ -118,38 +126,61 @@ def _families(requests: Iterable[Request]) -> dict[Request, tuple[Dim, dict[Requ
 
 def _pack_fixed(sizes: Mapping[Request, int]) -> dict[Request, range]:
     """Each goes into the lowest gap that holds it. No one order is best, so three are tried."""
-
-    def in_order(key: Callable[[Request], tuple[int, int]]) -> dict[Request, range]:
-        taken, spans = defaultdict[int, list[tuple[int, int]]](list), {}
-        for request in sorted(sizes, key=key):
-            size, offset = sizes[request], 0
-            for start, stop in sorted({span for step in request.steps for span in taken[step]}):
-                if offset + size <= start:
-                    break
-                offset = max(offset, stop)
-            spans[request] = range(offset, offset + size)
-            for step in request.steps:
-                taken[step].append((offset, offset + size))
-        return spans
-
-    load = Counter[int]()
+    if len(sizes) <= 1:
+        return {request: range(size) for request, size in sizes.items()}
+    load = _by_step(sizes, sum(sizes.values()))
     for request, size in sizes.items():
-        load.update(dict.fromkeys(request.steps, size))
+        load[request.live] += size
     orders = (
         lambda r: (-sizes[r], 0),
-        lambda r: (-max(load[step] for step in r.steps), -sizes[r]),
+        lambda r: (-load[r.live].max(), -sizes[r]),
         lambda r: (r.first, -sizes[r]),
     )
-    return min(map(in_order, orders), key=lambda s: max((r.stop for r in s.values()), default=0))
+    tries, least = [], load.max()
+    for key in orders:
+        tries.append(_first_fit({r: sizes[r] for r in sorted(sizes, key=key)}))
+        if _height(tries[-1]) == least:
+            break
+    return min(tries, key=_height)
+
+
+def _height(spans: Mapping[Request, range]) -> int:
+    return max(span.stop for span in spans.values())
+
+
+def _first_fit(sizes: Mapping[Request, int]) -> dict[Request, range]:
+    firsts, lasts = np.array([(request.first, request.last) for request in sizes]).T
+    starts, stops = np.zeros((2, len(sizes)), _dtype_for(sum(sizes.values())))
+    spans = {}
+    for n, (request, size) in enumerate(sizes.items()):
+        (live,) = np.nonzero((firsts[:n] <= request.last) & (lasts[:n] >= request.first))
+        live = live[starts[live].argsort(kind="stable")]
+        floors = np.maximum.accumulate(np.append(0, stops[live]))
+        fits = np.append(floors[:-1] + size <= starts[live], True)
+        offset = int(floors[fits.argmax()])
+        starts[n], stops[n], spans[request] = offset, offset + size, range(offset, offset + size)
+    return spans
+
+
+def _by_step(requests: Iterable[Request], most: int) -> Array:
+    """A zero for each step, which has room to count up to `most`."""
+    return np.zeros(max((request.last for request in requests), default=0) + 1, _dtype_for(most))
+
+
+def _dtype_for(most: int) -> type:
+    return np.int64 if most < 2**62 else object
 
 
 def take_turns(requests: Iterable[Request]) -> list[list[Request]]:
     """Groups of requests, likely of like sizes, of which no two are live at once."""
-    slots: list[tuple[set[int], list[Request]]] = []
+    groups: list[list[Request]] = []
+    busy: list[int] = []  # For each group, a bit for each step.
     for request in sorted(requests, key=lambda r: -estimate(r.size)):
-        slot = next((slot for slot in slots if slot[0].isdisjoint(request.steps)), None)
-        if slot is None:
-            slots.append(slot := (set(), []))
-        slot[0].update(request.steps)
-        slot[1].append(request)
-    return [members for _, members in slots]
+        steps = (2 << request.last) - (1 << request.first)
+        free = next((i for i, taken in enumerate(busy) if not taken & steps), len(busy))
+        if free == len(busy):
+            groups.append([])
+            busy.append(0)
+        groups[free].append(request)
+        busy[free] |= steps
+    return groups
