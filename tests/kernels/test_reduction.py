@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 
+import ferrule as fr
 from ferrule import ir, ops
 from ferrule.ops import Reducer
 from support.graphs import check, draw, module_of
@@ -59,3 +60,35 @@ def test_a_small_variance_beside_a_large_mean():
     data = np.round(draw((2, 64)) * 3) + np.float32([[6000], [-9000]])
     x = ir.tensor("x", ir.f32, data.shape)
     check(module_of([x], ops.normalize(x)), [data])
+
+
+@on(NATIVE, PORTABLE)
+def test_long_sums_of_equal_values_do_not_drift(target):
+    columns = ir.tensor("columns", ir.f32, (2, 300, 1000, 3))
+    row = ir.tensor("row", ir.f32, (ir.Symbol("n"),))
+    tall = ir.tensor("tall", ir.f32, (ir.Symbol("h"), ir.Symbol("w")))
+    means = (
+        ops.mean(columns, [1, 2]),
+        ops.mean(columns),
+        ops.mean(row),
+        ops.mean(tall, [0]),
+        ops.mean(tall),
+        ops.normalize(row, epsilon=0, centered=False) * 0.7,
+    )
+    model = fr.compile(module_of([columns, row, tall], *means), target=target)
+    shapes = (columns.shape, (2048 * 2048 + 5,), (200001, 5))
+    for mean in model(*(np.full(shape, 0.7, np.float32) for shape in shapes)):
+        np.testing.assert_allclose(mean, 0.7, rtol=1e-5)
+
+
+def test_pieces_cover_everything_whatever_the_threads():
+    rows, length = ir.Symbol("rows", typical=1000), ir.Symbol("n", typical=10000)
+    x = ir.tensor("x", ir.f32, (rows, 2, length))
+    sums = (ops.reduce(x, Reducer.SUM, axes) for axes in ([0], [2], [0, 2]))
+    module = module_of([x], *sums, ops.reduce(x, Reducer.MAX, [0, 1]))
+    sizes = [(0, 5), (5, 0), (1, 1), (128, 33), (129, 100), (3, 8192), (2, 17001)]
+    model = check(module, *({"rows": rows, "n": n} for rows, n in sizes))
+    data, model.threads = draw((300, 2, 9000)), 1
+    alone, model.threads = model(data), 3
+    for actual, expected in zip(model(data), alone, strict=True):
+        np.testing.assert_array_equal(actual, expected)

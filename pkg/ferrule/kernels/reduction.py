@@ -1,32 +1,49 @@
-"""Kernels that combine elements: reductions, softmax and normalisation."""
+"""Reductions over axes, and of one row.
+
+A long sum is cut into pieces of a fixed length, whose totals are added in `f64`. Its error then
+doesn't grow with its length, and threads can share the pieces without changing any bit.
+"""
 
 from __future__ import annotations
 
 import functools
+import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ferrule.arith import ceil_div, estimate, simplify, size_of
+from ferrule.arith import (
+    can_prove,
+    ceil_div,
+    estimate,
+    larger,
+    simplify,
+    size_of,
+    smaller,
+    unflatten,
+)
 from ferrule.ir import (
     Buffer,
-    Conditional,
     Dim,
+    DType,
     Expr,
     ScalarType,
     Shape,
     as_expr,
     cast,
+    f64,
     literal,
-    where,
 )
 from ferrule.ir import elementwise as ew
-from ferrule.ir.machine import keep_first, lane, lane_max, lane_sum, vector_of
-from ferrule.kernels.loops import axis_names, nest, tasks, vectors
+from ferrule.ir.machine import keep_first, lane, lane_max, lane_sum
+from ferrule.kernels.loops import axis_names, chunk_length, nest, tasks, vectors
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.kernels.polynomials import exp_of_negative
 
 _CHAINS = 4
 """Independent accumulators, which hide the latency of an addition and slow the growth of error."""
+_LONGEST_CHAIN = 128
+"""The steps of one accumulator in a piece. A sum of so many equal floats can be 4e-6 off."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,10 @@ class Monoid:
 
     combine: Callable[[Expr, Expr], Expr]
     identity: float
+
+    def drifts(self, dtype: DType) -> bool:
+        """Whether the error of a long chain is worth keeping down."""
+        return self.combine is ew.add and dtype.is_float
 
     def across_lanes(self, vector: Expr) -> Expr:
         """The lanes of `vector`, combined."""
@@ -47,134 +68,190 @@ SUM = Monoid(ew.add, 0)
 
 Reader = Callable[[Dim, Dim | None], Expr]
 """Gives the vector at a position in a row, of which only `count` lanes may exist."""
+_Strip = Callable[[Dim], Expr]
+"""Gives each of the few vectors that are reduced side by side."""
 
 
 def reduce(
     b: KernelBuilder, result: Result, x: Operand, axes: tuple[int, ...], monoid: Monoid
 ) -> None:
     """Combines `x` over `axes`, which stay in the result with size 1."""
-    *outer, last = range(len(x.shape))
-    kept = [axis for axis in outer if axis not in axes]
-    summed = [axis for axis in outer if axis in axes]
-    kept_shape, summed_shape = (tuple(x.shape[axis] for axis in part) for part in (kept, summed))
-    vector, length = b.vector(x.dtype), x.shape[last]
-    names = axis_names(len(summed))
-
-    def at(row: list[Dim], step: Shape, column: Dim) -> Shape:
-        by_axis = dict(zip(kept + summed, (*row, *step), strict=True))
-        return (*(by_axis[axis] for axis in outer), column)
-
-    origin = (0,) * len(summed)
-    steps = estimate(size_of(summed_shape))
-    if last in axes:
-        with tasks(b, kept_shape, steps * estimate(length) / vector.lanes) as (*row,):
-            chains = _start(b, "partial", vector, monoid)
-            with nest(b, names, summed_shape) as step:
-                read = lambda i, count: x.vector(at(row, step, i), vector.lanes, count)  # noqa: E731
-                _accumulate(b, chains, monoid, length, read)
-            result[at(row, origin, 0)] = _finish(b, chains, monoid)
-        return
-    width = _CHAINS * vector.lanes
-    ragged = simplify(length % width) != 0
-    with tasks(b, (*kept_shape, ceil_div(length, width)), steps * _CHAINS) as (*row, block):
-        chains = _start(b, "partial", vector, monoid)
-
-        def columns() -> Iterator[tuple[Dim, Dim, Dim | None]]:
-            with b.unrolled("v", _CHAINS) as v:
-                first = block * width + v * vector.lanes
-                yield v, first, length - first if ragged else None
-
-        with nest(b, names, summed_shape) as step:
-            for v, first, count in columns():
-                value = x.vector(at(row, step, first), vector.lanes, count)
-                b.store(chains, v, monoid.combine(chains[v], value))
-        for v, first, count in columns():
-            result.write_vector(b, at(row, origin, first), chains[v], count)
+    kind = _AlongRows if len(x.shape) - 1 in axes else _DownColumns
+    kind(b, result, x, axes, monoid).emit()
 
 
-def softmax(b: KernelBuilder, result: Result, x: Operand, *, log: bool) -> None:
-    """Softmax, or its logarithm, along the last axis."""
-    length, lanes = x.shape[-1], b.vector(x.dtype).lanes
-    with tasks(b, x.shape[:-1], 40 + estimate(length) * 16 / lanes) as position:
-        row = _gather_row(b, x, position)
-        peak = b.let("peak", _fold_row(b, row, Monoid(ew.maximum, x.dtype.lowest), length))
+class _Reduction(ABC):
+    """Sees its input as rows, each at a position on the kept axes and a step on the others."""
 
-        def weight(i: Dim, count: Dim | None) -> Expr:
-            value = b.let("weight", exp_of_negative(_load(b, row, i) - peak))
-            if log:
-                # The peak's weight of 1 is counted apart, as it would swamp a small sum.
-                return value - is_peak(i, count)
-            b.store(row, i, value)
-            return value
+    def __init__(
+        self, b: KernelBuilder, result: Result, x: Operand, axes: tuple[int, ...], monoid: Monoid
+    ) -> None:
+        self.b, self.result, self.x, self.monoid = b, result, x, monoid
+        outer = range(len(x.shape) - 1)
+        kept, summed = [a for a in outer if a not in axes], [a for a in outer if a in axes]
+        self._order = kept + summed
+        self._kept, self.summed = (tuple(x.shape[a] for a in part) for part in (kept, summed))
+        self.vector, self.length = b.vector(x.dtype), x.shape[-1]
+        self.width = _CHAINS * self.vector.lanes
 
-        def is_peak(i: Dim, _: Dim | None) -> Expr:
-            return where(ew.equal(_load(b, row, i), peak), literal(1, x.dtype), 0)
+    @abstractmethod
+    def strips(self) -> tuple[Dim, int, int]:
+        """Into how many strips a row of the result is cut, of how many vectors and lanes."""
 
-        total = b.let("total", _fold(b, "sums", b.vector(x.dtype), SUM, length, weight))
-        if log:
-            peaks = b.let("peaks", _fold(b, "ties", b.vector(x.dtype), SUM, length, is_peak))
-            norm = b.let("norm", ew.log1p(total + (peaks - 1)))
-        else:
-            norm = b.let("norm", 1 / total)
-        with b.vectorized("i", length, lanes) as i:
-            result[(*position, i)] = row[i] - peak - norm if log else row[i] * norm
+    @abstractmethod
+    def pieces(self) -> tuple[Dim, Shape]:
+        """How many steps an accumulator would take over a strip, and the pieces that limit it."""
+
+    @abstractmethod
+    def fold(self, row: Shape, strip: Dim, piece: Shape) -> _Strip:
+        """Combines one piece, or everything if the piece is `()`."""
+
+    @abstractmethod
+    def write(self, row: Shape, strip: Dim, values: _Strip) -> None:
+        """Writes a strip of the result."""
+
+    def emit(self) -> None:
+        b, dtype, (chain, grid) = self.b, self.x.dtype, self.pieces()
+        (strips, count, lanes), cycles = self.strips(), estimate(chain) * _CHAINS
+        read: Callable[[Shape, Dim, Shape], _Strip] = self.fold
+        if estimate(chain) > _LONGEST_CHAIN and b.target.vector_bytes:
+            # Pieces are tasks, in the order of memory.
+            totals = b.scratch("totals", dtype, *self._kept, *grid, strips, count * lanes)
+            with tasks(b, totals.shape[:-1], _LONGEST_CHAIN * _CHAINS) as at:
+                values = self.fold(at[: len(self._kept)], at[-1], at[len(self._kept) : -1])
+                with b.unrolled("v", count) as v:
+                    b.store(totals, (*at, v * lanes), values(v))
+
+            def stored(row: Shape, strip: Dim, piece: Shape) -> _Strip:
+                return lambda v: Operand.of(totals).vector((*row, *piece, strip, v * lanes), lanes)
+
+            read, cycles = stored, estimate(size_of(grid)) * count * 4
+        elif not self.monoid.drifts(dtype) or can_prove(as_expr(chain) <= _LONGEST_CHAIN):
+            grid = ()
+        with tasks(b, (*self._kept, strips), cycles) as at:
+            row, strip = at[:-1], at[-1]
+            self.write(row, strip, self._total(grid, functools.partial(read, row, strip)))
+
+    def _total(self, grid: Shape, read: Callable[[Shape], _Strip]) -> _Strip:
+        """The pieces, combined in order."""
+        if not grid:
+            return read(())
+        b, monoid, dtype, (_, count, lanes) = self.b, self.monoid, self.x.dtype, self.strips()
+        wide = f64 if monoid.drifts(dtype) else dtype
+        totals = b.local("total", ScalarType(wide, lanes), count)
+        with b.unrolled("v", count) as v:
+            b.store(totals, v, literal(monoid.identity, wide))
+        with nest(b, ("band", "part")[: len(grid)], grid) as piece:
+            values = read(piece)
+            with b.unrolled("v", count) as v:
+                b.store(totals, v, monoid.combine(totals[v], cast(values(v), wide)))
+        return lambda v: b.let("value", cast(totals[v], dtype))
+
+    def position(self, row: Shape, step: Shape = ()) -> Shape:
+        """Where a row is on all axes but the last. With no step, where it is in the result."""
+        by_axis = dict(itertools.zip_longest(self._order, (*row, *step), fillvalue=0))
+        return tuple(by_axis[axis] for axis in sorted(by_axis))
+
+    @contextmanager
+    def steps(self, piece: Shape, height: Dim) -> Iterator[Shape]:
+        """Loops over the steps of a piece, which are a band of `height`."""
+        if not piece:
+            with nest(self.b, axis_names(len(self.summed)), self.summed) as step:
+                yield step
+            return
+        stop = smaller((piece[0] + 1) * height, size_of(self.summed))
+        with self.b.loop("step", stop, start=piece[0] * height) as flat:
+            yield unflatten(flat, self.summed)
 
 
-def normalize(
-    b: KernelBuilder, result: Result, x: Operand, *, epsilon: float, centered: bool
-) -> None:
-    """Scales each row of the last axis to a mean square of 1, after centring it if asked."""
-    length, vector = x.shape[-1], b.vector(x.dtype)
-    size = cast(as_expr(length), x.dtype)
-    with tasks(b, x.shape[:-1], 60 + estimate(length) * 6 / vector.lanes) as position:
-        row = _gather_row(b, x, position)
-        offsets = _mean_in_parts(b, row, length) if centered else ()
+class _AlongRows(_Reduction):
+    """The last axis is reduced. A piece is some whole rows, or a part of one."""
 
-        def deviation(value: Expr) -> Expr:
-            return functools.reduce(ew.subtract, offsets, value)
+    def strips(self) -> tuple[Dim, int, int]:
+        return 1, 1, 1
 
-        def square(i: Dim, _: Dim | None) -> Expr:
-            value = deviation(_load(b, row, i))
-            return value * value
+    def _steps_a_row(self) -> Dim:
+        """Those of the first accumulator, which takes all that is short of a whole step."""
+        return self.length // self.width + ceil_div(self.length % self.width, self.vector.lanes)
 
-        variance = _fold(b, "squares", vector, SUM, length, square) / size
-        scale = b.let("scale", 1 / ew.sqrt(variance + epsilon))
-        with b.vectorized("i", length, vector.lanes) as i:
-            result[(*position, i)] = deviation(row[i]) * scale
+    def _height(self) -> Dim:
+        return larger(_LONGEST_CHAIN // larger(self._steps_a_row(), 1), 1) if self.summed else 1
 
+    def pieces(self) -> tuple[Dim, Shape]:
+        rows, parts = size_of(self.summed), ceil_div(self.length, _LONGEST_CHAIN * self.width)
+        return rows * self._steps_a_row(), (ceil_div(rows, self._height()), parts)
 
-def _mean_in_parts(b: KernelBuilder, row: Buffer, length: Dim) -> tuple[Expr, Expr]:
-    """The first element, and how far the mean is from it. Their sum would lose a small spread."""
-    first = b.let("first", Conditional(as_expr(length > 0), row[0], literal(0, row.dtype)))
-    total = _fold(
-        b, "sums", b.vector(row.dtype), SUM, length, lambda i, _: _load(b, row, i) - first
-    )
-    return first, b.let("rest", total / cast(as_expr(length), row.dtype))
+    def fold(self, row: Shape, strip: Dim, piece: Shape) -> _Strip:
+        b, lanes, longest = self.b, self.vector.lanes, _LONGEST_CHAIN * self.width
+        first = piece[1] * longest if piece else 0
+        length = (
+            b.let("count", chunk_length(self.length, piece[1], longest)) if piece else self.length
+        )
+        chains = _start(b, "partial", self.vector, self.monoid)
+        with self.steps(piece, self._height()) as step:
+            elements = self.x.part(self.position(row, step))
+            _accumulate(
+                b,
+                chains,
+                self.monoid,
+                length,
+                lambda i, count: elements.vector((first + i,), lanes, count),
+            )
+        total = _finish(b, chains, self.monoid)
+        return lambda _: total
 
-
-def _gather_row(b: KernelBuilder, x: Operand, position: Shape) -> Buffer:
-    """Computes a row once, into memory that is padded to whole vectors."""
-    length, lanes = x.shape[-1], b.vector(x.dtype).lanes
-    row = b.scratch("row", x.dtype, simplify(ceil_div(length, lanes) * lanes))
-    for i, count in vectors(b, "i", length, lanes):
-        b.store(row, i, keep_first(x.vector((*position, i), lanes, count), count, 0))
-    return row
-
-
-def _load(b: KernelBuilder, row: Buffer, first: Dim) -> Expr:
-    return vector_of(lambda i: row[first + i], b.vector(row.dtype).lanes)
+    def write(self, row: Shape, strip: Dim, values: _Strip) -> None:
+        self.result[(*self.position(row), 0)] = values(0)
 
 
-def _fold_row(b: KernelBuilder, row: Buffer, monoid: Monoid, length: Dim) -> Expr:
-    return _fold(b, "partial", b.vector(row.dtype), monoid, length, lambda i, _: _load(b, row, i))
+class _DownColumns(_Reduction):
+    """The last axis is kept. A piece is a band of rows."""
+
+    def strips(self) -> tuple[Dim, int, int]:
+        return ceil_div(self.length, self.width), _CHAINS, self.vector.lanes
+
+    def pieces(self) -> tuple[Dim, Shape]:
+        rows = size_of(self.summed)
+        return rows, (ceil_div(rows, _LONGEST_CHAIN),)
+
+    def _vectors(self, strip: Dim) -> Iterator[tuple[Dim, Dim, Dim | None]]:
+        """Gives each vector of a strip with its first column and, if that may be few, its lanes."""
+        ragged = simplify(self.length % self.width) != 0
+        with self.b.unrolled("v", _CHAINS) as v:
+            first = strip * self.width + v * self.vector.lanes
+            yield v, first, self.length - first if ragged else None
+
+    def fold(self, row: Shape, strip: Dim, piece: Shape) -> _Strip:
+        chains = _start(self.b, "partial", self.vector, self.monoid)
+        with self.steps(piece, _LONGEST_CHAIN) as step:
+            for v, first, count in self._vectors(strip):
+                value = self.x.vector((*self.position(row, step), first), self.vector.lanes, count)
+                self.b.store(chains, v, self.monoid.combine(chains[v], value))
+        return chains.__getitem__
+
+    def write(self, row: Shape, strip: Dim, values: _Strip) -> None:
+        for v, first, count in self._vectors(strip):
+            self.result.write_vector(self.b, (*self.position(row), first), values(v), count)
 
 
-def _fold(
+def fold_row(
     b: KernelBuilder, name: str, vector: ScalarType, monoid: Monoid, length: Dim, read: Reader
 ) -> Expr:
-    chains = _start(b, name, vector, monoid)
-    _accumulate(b, chains, monoid, length, read)
-    return _finish(b, chains, monoid)
+    """Combines a row of `length` elements, within one task."""
+
+    def piece(first: Dim, count: Dim) -> Expr:
+        chains = _start(b, name, vector, monoid)
+        _accumulate(b, chains, monoid, count, lambda i, lanes: read(first + i, lanes))
+        return _finish(b, chains, monoid)
+
+    longest = _LONGEST_CHAIN * _CHAINS * vector.lanes
+    if not monoid.drifts(vector.dtype) or can_prove(as_expr(length) <= longest):
+        return piece(0, length)
+    total = b.variable("total", literal(0, f64))
+    with b.loop("piece", ceil_div(length, longest)) as at:
+        count = b.let("count", chunk_length(length, at, longest))
+        b.store(total, (), total[()] + cast(piece(at * longest, count), f64))
+    return cast(total[()], vector.dtype)
 
 
 def _start(b: KernelBuilder, name: str, vector: ScalarType, monoid: Monoid) -> Buffer:

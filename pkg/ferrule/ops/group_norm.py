@@ -4,16 +4,34 @@ from __future__ import annotations
 
 import numpy as np
 
-from ferrule.arith import size_of, smaller, unflatten
-from ferrule.ir import Array, Dim, Expr, Shape, TensorType, as_expr, cast, f64, show
-from ferrule.ir import elementwise as ew
-from ferrule.kernels import reduction
+from ferrule.arith import size_of, unflatten
+from ferrule.ir import Array, Call, Dim, Expr, Shape, TensorType, show
+from ferrule.kernels import moments, normalization
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
+from ferrule.ops.attributes import TRANSPOSED
 from ferrule.ops.declaration import Operator, expect, operator
 from ferrule.ops.normalization import Normalize
-from ferrule.ops.reductions import Reducer, mean, reduce
-from ferrule.ops.views import Slice, broadcast_to, move_axis, reshape, static, transpose
+from ferrule.ops.views import move_axis, reshape, slice_axis, static, transpose
 from ferrule.ops.windows import channels_last
+
+
+@operator("standardizers", epilogue=False)
+class Standardizers(Operator):
+    """For each channel of `[n, places, c]`: its group's mean, and then 1 over its deviation."""
+
+    groups: int
+    epsilon: float
+
+    def infer(self, x: Expr) -> TensorType:
+        expect(x.rank == 3, f"expected a batch of places and channels, got {show(x.shape)}")
+        GroupNorm(self.groups, self.epsilon, channels_last=True).infer(x)
+        return TensorType(x.dtype, (2, x.shape[0], x.shape[2]))
+
+    def flops(self, y: Expr, x: Expr) -> Dim:
+        return size_of((4, *x.shape))
+
+    def emit(self, b: KernelBuilder, result: Result, x: Operand) -> None:
+        moments.standardizers(b, result, x, self.groups, self.epsilon)
 
 
 @operator("group_norm")
@@ -56,29 +74,16 @@ class GroupNorm(Operator):
         return (move_axis(reshape(rows, firsts[0].shape), 1, self._axis),)
 
     def implement(self, target: object, x: Expr) -> Expr:
-        """With channels last, sums run over the places of all channels at once."""
+        """With channels last, one pass measures all channels, and the next layer applies that."""
         if not self.channels_last:
             return reshape(Normalize(self.epsilon)(reshape(x, self._rows(x.shape))), x.shape)
         n, *spatial, channels = x.shape
-        places = cast(as_expr(size_of(tuple(spatial))), f64)
-
-        def total(terms: Expr) -> Expr:
-            rows = reduce(terms, Reducer.SUM, [x.rank - 2], keep=True)
-            return reduce(cast(rows, f64), Reducer.SUM, range(1, x.rank - 2), keep=True)
-
-        def by_group(means: Expr) -> Expr:
-            grouped = reshape(means, (n, self.groups, channels // self.groups))
-            return reshape(broadcast_to(mean(grouped, [2], keep=True), grouped.shape), means.shape)
-
-        # Counting from each channel's first value keeps a small spread around a large mean.
-        corner: list[Dim] = [n, *(smaller(size, 1) for size in spatial), channels]
-        sliced = Slice((0,) * x.rank, (1,) * x.rank, tuple(corner))(x)
-        first = reduce(sliced, Reducer.SUM, range(1, x.rank - 1), keep=True)
-        centre = cast(by_group(cast(first, f64) + total(x - first) / places), x.dtype)
-        deviation = x - centre
-        scale = 1 / ew.sqrt(by_group(total(deviation * deviation) / places) + self.epsilon)
-        # Spelt apart from `deviation`, so that each is computed where it is used, and not stored.
-        return (x + -centre) * cast(scale, x.dtype)
+        both = Standardizers(self.groups, self.epsilon)(
+            reshape(x, (n, size_of(tuple(spatial)), channels))
+        )
+        shape = (n, *[1] * len(spatial), channels)
+        mean, scale = (reshape(slice_axis(both, 0, part, 1), shape) for part in range(2))
+        return (x - mean) * scale
 
     def emit(self, b: KernelBuilder, result: Result, x: Operand) -> None:
         width = x.shape[self._axis] // self.groups
@@ -90,10 +95,25 @@ class GroupNorm(Operator):
             return (at[0], *place, channel) if self.channels_last else (at[0], channel, *place)
 
         rows = (x.shape[0], self.groups, size_of((width, *spatial)))
-        reduction.normalize(
+        normalization.normalize(
             b,
             result.viewed(rows, source),
             x.viewed(rows, source),
             epsilon=self.epsilon,
             centered=True,
         )
+
+
+def _rows_as_channels(call: Call, perm: tuple[int, ...]) -> Expr | None:
+    """Normalising the rows of `[n, c, length]` is instance norm, which can have channels last."""
+    (x,), rows = call.args, call.attrs
+    assert isinstance(rows, Normalize)
+    if perm != channels_last(3) or not rows.centered:
+        return None
+    channels = x.shape[1]
+    if not isinstance(channels, int) or channels == 0:
+        return None
+    return GroupNorm(channels, rows.epsilon, channels_last=True)(transpose(x, perm))
+
+
+Normalize.op.set(TRANSPOSED, _rows_as_channels)

@@ -8,7 +8,7 @@ from ferrule.arith import same, size_of
 from ferrule.ir import Array, Expr, Shape, TensorType, Tuple, TupleType, cast, show, unpack
 from ferrule.ir import elementwise as ew
 from ferrule.ir.intrinsic import common_dtype
-from ferrule.kernels import reduction
+from ferrule.kernels import normalization
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.ops.attributes import Access
 from ferrule.ops.declaration import Operator, expect, normal_axis, operator
@@ -74,7 +74,9 @@ class Softmax(Operator):
             return (*at[: self.axis], at[-1], *at[self.axis : -1])
 
         shape = (*x.shape[: self.axis], *x.shape[self.axis + 1 :], x.shape[self.axis])
-        reduction.softmax(b, result.viewed(shape, unmoved), x.viewed(shape, unmoved), log=self.log)
+        normalization.softmax(
+            b, result.viewed(shape, unmoved), x.viewed(shape, unmoved), log=self.log
+        )
 
 
 def softmax(x: Expr, axis: int = -1, *, log: bool = False) -> Expr:
@@ -116,7 +118,7 @@ class Normalize(Operator):
         return Access.ONCE
 
     def emit(self, b: KernelBuilder, result: Result, x: Operand) -> None:
-        reduction.normalize(b, result, x, epsilon=self.epsilon, centered=self.centered)
+        normalization.normalize(b, result, x, epsilon=self.epsilon, centered=self.centered)
 
 
 def normalize(x: Expr, axis: int = -1, *, epsilon: float = 1e-5, centered: bool = True) -> Expr:

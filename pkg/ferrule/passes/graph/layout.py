@@ -15,7 +15,7 @@ from ferrule.ir import (
 from ferrule.ops import Transpose, transpose
 from ferrule.ops.attributes import PREFERS_LAYOUT, TRANSPOSED
 from ferrule.ops.views import inverse, with_rank
-from ferrule.passes.graph.dataflow import attribute
+from ferrule.passes.graph.dataflow import attribute, tensor_calls
 
 
 def choose_layouts(module: Module) -> Module:
@@ -23,7 +23,8 @@ def choose_layouts(module: Module) -> Module:
 
     A call that prefers another layout is computed in it, and transposed back. A call that takes
     such a result and can work in any layout follows suit. The transposes between the two then
-    cancel when the graph is next simplified.
+    cancel when the graph is next simplified. A transpose that the source has on its way to such a
+    call counts as one of those back.
     """
     return module.map(Function, _choose)
 
@@ -31,9 +32,13 @@ def choose_layouts(module: Module) -> Module:
 def _choose(function: Function) -> Function:
     layouts: dict[Expr, tuple[int, ...]] = {}
     """The values that are transposed back, each with the layout that it was computed in."""
+    wanted = _wanted_layouts(function.body)
 
-    def visit(_: Expr, value: Expr) -> Expr:
+    def visit(old: Expr, value: Expr) -> Expr:
         if not isinstance(value, Call) or not isinstance(value.type, TensorType):
+            return value
+        if isinstance(value.attrs, Transpose) and wanted.get(old) == inverse(value.attrs.perm):
+            layouts[value] = wanted[old]
             return value
         inherited = (
             layouts[arg] for arg in value.args if arg in layouts and arg.rank == value.rank
@@ -52,6 +57,18 @@ def _choose(function: Function) -> Function:
 
     body = transform(function.body, visit, within=Expr)
     return function if body is function.body else function.replace(body=body)
+
+
+def _wanted_layouts(body: Expr) -> dict[Expr, tuple[int, ...]]:
+    """The values that reach a call with a preferred layout, through calls that can follow suit."""
+    wanted: dict[Expr, tuple[int, ...]] = {}
+    for call in reversed(tensor_calls(body)):
+        follows = attribute(call, ELEMENTWISE) or attribute(call, TRANSPOSED) is not None
+        if perm := attribute(call, PREFERS_LAYOUT)(call):
+            wanted[call.args[0]] = perm
+        elif follows and call in wanted:
+            wanted.update((arg, wanted[call]) for arg in call.args if arg.rank == call.rank)
+    return wanted
 
 
 def _transposed(call: Call, perm: tuple[int, ...]) -> Expr | None:

@@ -1,14 +1,14 @@
-"""Recognising what exporters spell out: layer norm, RMS norm, GELU and log-softmax."""
+"""Recognising what exporters spell out: layer, instance and RMS norm, GELU and log-softmax."""
 
 from __future__ import annotations
 
 import math
 
-from ferrule.arith import size_of
+from ferrule.arith import is_index, same, size_of
 from ferrule.core import structural_equal
 from ferrule.ir import Call, Expr, Function, Literal, Module
 from ferrule.ir import elementwise as ew
-from ferrule.ops import Reduce, Reducer, gelu, gelu_tanh, normalize, softmax
+from ferrule.ops import GroupNorm, Reduce, Reducer, gelu, gelu_tanh, normalize, softmax
 from ferrule.ops.activations import GELU_CUBIC, GELU_SCALE
 from ferrule.rewrite import rewrite, rule
 
@@ -54,6 +54,15 @@ def _mean_operand(value: Expr) -> tuple[Expr, int] | None:
             trailing = len(axes) == x.rank - axes[0]
             if trailing and isinstance(count, int) and math.isclose(scale * count, 1, rel_tol=1e-7):
                 return x, axes[0]
+        case 1, [
+            Call(
+                ew.divide,
+                (Call(args=(x,), attrs=Reduce(Reducer.SUM, axes)), Call(ew.convert, (divisor,))),
+            )
+        ]:
+            trailing = len(axes) == x.rank - axes[0]
+            if trailing and is_index(divisor) and same(divisor, size_of(x.shape[axes[0] :])):
+                return x, axes[0]
     return None
 
 
@@ -79,6 +88,8 @@ def _norm(call: Call) -> Expr | None:
         return None
     match d:
         case Call(ew.subtract, (x, mean)) if _mean_operand(mean) == (x, axis):
+            if axis == 2 and x.rank > 3 and isinstance(x.shape[1], int) and x.shape[1] > 0:
+                return GroupNorm(x.shape[1], epsilon)(x)
             return normalize(x, axis, epsilon=epsilon)
     return normalize(d, axis, epsilon=epsilon, centered=False)
 

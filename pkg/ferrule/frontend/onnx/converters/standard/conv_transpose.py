@@ -1,23 +1,28 @@
 """The converter of ConvTranspose.
 
 Outputs that are a whole number of strides apart form a phase, and use the same taps. So each phase
-is an ordinary convolution, and no product is spent on zeros between the inputs.
+is an ordinary convolution, and no product is spent on zeros between the inputs. Where all phases
+have equally many taps, they are the filters of a single convolution.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
+import operator
 
 from ferrule import ops
-from ferrule.arith import ceil_div, larger, simplify, smaller
+from ferrule.arith import ceil_div, estimate, larger, simplify, smaller
 from ferrule.errors import ModelError
 from ferrule.frontend.onnx.building.registry import converter, one_of
-from ferrule.frontend.onnx.building.tensors import Ints, along, fixed
+from ferrule.frontend.onnx.building.tensors import Ints, along, fixed, flipped
 from ferrule.frontend.onnx.converters.standard.layers import window_of, window_sizes
 from ferrule.ir import Dim, Expr, Shape, show
 from ferrule.ops import Window
 from ferrule.ops.windows import channels_last
+
+_SHORTEST_MERGED = 32
+"""Phases that start at different inputs waste one place when merged, which so many make up for."""
 
 
 def _phase(x: Expr, weight: Expr, window: Window, groups: int, shifts: Ints, counts: Shape) -> Expr:
@@ -36,21 +41,68 @@ def _phase(x: Expr, weight: Expr, window: Window, groups: int, shifts: Ints, cou
     plain = Window.of(window_sizes(weight), dilations=tuple(gaps))
     padded = plain.replace(before=tuple(max(-first, 0) for first in firsts), after=tuple(after))
     y = ops.conv(x, weight, padded, groups=groups)
-    for axis, first in enumerate(firsts):
-        y = ops.slice_axis(y, 2 + axis, max(first, 0), counts[axis])
+    return _cropped(y, tuple(max(first, 0) for first in firsts), counts)
+
+
+def _can_merge(x: Expr, window: Window, cuts: Ints) -> bool:
+    axes = zip(x.shape[2:], window.sizes, window.strides, cuts, strict=True)
+    return set(window.dilations) == {1} and all(
+        taps % stride == 0 and (cut % stride == 0 or estimate(size) >= _SHORTEST_MERGED)
+        for size, taps, stride, cut in axes
+    )
+
+
+def _all_phases(x: Expr, weight: Expr, strides: Ints, counts: Shape) -> Expr:
+    """The first `counts` outputs of every phase, side by side on the axis of channels."""
+    (filters, channels, *_), rank = weight.shape, len(strides)
+    taps = tuple(size // stride for size, stride in zip(window_sizes(weight), strides, strict=True))
+    split = ops.reshape(
+        weight, (filters, channels, *itertools.chain(*zip(taps, strides, strict=True)))
+    )
+    by_phase = ops.transpose(split, (*range(3, split.rank, 2), 0, 1, *range(2, split.rank, 2)))
+    weight = ops.reshape(by_phase, (math.prod(strides) * filters, channels, *taps))
+    for axis in range(rank):
+        weight = flipped(weight, 2 + axis)
+    after = tuple(larger(count - size, 0) for count, size in zip(counts, x.shape[2:], strict=True))
+    window = Window.of(taps).replace(before=tuple(n - 1 for n in taps), after=after)
+    return _cropped(ops.conv(x, weight, window), (0,) * rank, counts)
+
+
+def _cropped(y: Expr, starts: Ints, sizes: Shape) -> Expr:
+    for axis, (start, size) in enumerate(zip(starts, sizes, strict=True), 2):
+        y = ops.slice_axis(y, axis, start, size)
     return y
 
 
-def _interleaved(phases: list[Expr], strides: Ints) -> Expr:
+def _interleaved(phases: Expr, strides: Ints) -> Expr:
     """Works with channels last, where convolutions leave their results and whole pixels move."""
-    (n, channels, *counts), rank = phases[0].shape, len(strides)
-    joined = ops.transpose(ops.concat(phases, 1), channels_last(rank + 2))
+    (n, joint, *counts), rank = phases.shape, len(strides)
+    joined, channels = ops.transpose(phases, channels_last(rank + 2)), joint // math.prod(strides)
     pairs = (axis for a in range(1, rank + 1) for axis in (a, rank + a))
     cells = ops.transpose(
         ops.reshape(joined, (n, *counts, *strides, channels)), (0, *pairs, 2 * rank + 1)
     )
     sizes = (count * stride for count, stride in zip(counts, strides, strict=True))
     return ops.move_axis(ops.reshape(cells, (n, *sizes, channels)), -1, 1)
+
+
+def _by_phases(
+    x: Expr, weight: Expr, bias: Expr | None, window: Window, groups: int, crop: tuple[Ints, Shape]
+) -> Expr:
+    """The part of the whole result that `crop` gives the starts and sizes of."""
+    (cuts, sizes), strides = crop, window.strides
+    if groups == 1 and _can_merge(x, window, cuts):
+        counts = tuple(map(ceil_div, map(operator.add, cuts, sizes), strides))
+        y = _all_phases(x, weight, strides, counts)
+        if bias is not None:
+            repeated = ops.broadcast_to(bias, (math.prod(strides), weight.shape[0]))
+            y = y + along(ops.reshape(repeated, y.shape[1:2]), 1, x.rank)
+        return _cropped(_interleaved(y, strides), cuts, sizes)
+    counts = tuple(map(ceil_div, sizes, strides))
+    starts = (range(cut, cut + stride) for cut, stride in zip(cuts, strides, strict=True))
+    phases = [_phase(x, weight, window, groups, at, counts) for at in itertools.product(*starts)]
+    y = ops.concat([p if bias is None else p + along(bias, 1, x.rank) for p in phases], 1)
+    return _cropped(_interleaved(y, strides), (0,) * window.rank, sizes)
 
 
 @converter("ConvTranspose", widened=True)
@@ -94,12 +146,4 @@ def conv_transpose(
     inputs, outputs = weight.shape[0] // group, weight.shape[1]
     filters = ops.move_axis(ops.reshape(weight, (group, inputs, outputs, *taps)), 1, 2)
     filters = ops.reshape(filters, (group * outputs, inputs, *taps))
-    counts = tuple(map(ceil_div, sizes, window.strides))
-    starts = (range(cut, cut + stride) for cut, stride in zip(cuts, window.strides, strict=True))
-    phases = [_phase(x, filters, window, group, at, counts) for at in itertools.product(*starts)]
-    y = _interleaved(
-        [p if bias is None else p + along(bias, 1, x.rank) for p in phases], window.strides
-    )
-    for axis, size in enumerate(sizes):
-        y = ops.slice_axis(y, 2 + axis, 0, size)
-    return y
+    return _by_phases(x, filters, bias, window, group, (tuple(cuts), tuple(sizes)))
