@@ -13,8 +13,8 @@ GOOD = """g (float[batch, 4] x, int64[1] axes = {1}) => (y, z) {
     z = ReduceSum(x, axes)
 }"""
 BAD = """g (float[n] x, int64[1] axes, seq(float) rows) => (float[n] y, z) {
-    [dice] a = RandomNormalLike(x)
-    y = RandomNormalLike(a)
+    [dice] a = Unheard(x)
+    y = Unheard(a)
     z = Unsqueeze(x, axes)
 }"""
 
@@ -51,7 +51,7 @@ def test_every_reason_is_listed_at_once():
         "output   z: unknown",
         "symbol   n",
         "refused  input rows: sequence values are not supported",
-        "refused  RandomNormalLike dice and 1 more: the operator RandomNormalLike is not supported",
+        "refused  Unheard dice and 1 more: the operator Unheard is not supported",
         "refused  Unsqueeze #2: its axes must be constant; pass the input 'axes' in `params`",
     ]
 
@@ -61,7 +61,7 @@ def test_json_names_every_place_and_params_remove_a_reason():
     found = json.loads(refused("--json", "--params", "params.npz"))
     assert [entry["at"] for entry in found["unsupported"]] == [
         ["input rows"],
-        ["RandomNormalLike dice", "RandomNormalLike #1"],
+        ["Unheard dice", "Unheard #1"],
     ]
     assert found["inputs"][0] == {"name": "x", "dtype": "float32", "shape": ["n"]}
     assert found["symbols"] == [{"name": "n", "low": 0, "high": None}]

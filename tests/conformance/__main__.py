@@ -1,7 +1,8 @@
 """Runs ONNX's node cases through `ferrule.onnx_backend`, with the suite's own comparison.
 
 A case is passed, refused with an `UnsupportedError`, wrong, or crashed by any other exception. The
-run fails unless the cases in `refused.txt` are refused and all the others pass.
+run fails unless the cases in `refused.txt` are refused and all the others pass. A case that expects
+NumPy's random numbers can be held only to its shapes and dtypes, and is counted apart, as "random".
 """
 
 import argparse
@@ -29,6 +30,7 @@ from ferrule.errors import UnsupportedError
 from ferrule.runtime.cpus import available_cpus
 
 FAILURES = ("wrong", "crashed", "newly refused", "no longer refused")
+NUMPYS_STREAM = re.compile(r"test_(bernoulli|random|training_dropout(?!_zero_ratio))")
 REFUSED = Path(__file__).with_name("refused.txt")
 
 
@@ -44,6 +46,10 @@ def arrays(values):
     return [onnx.numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in values]
 
 
+def types(values):
+    return [(value.dtype, value.shape) for value in values]
+
+
 def judge(case):
     try:
         prepared = onnx_backend.prepare(case.model, threads=1)
@@ -52,19 +58,23 @@ def judge(case):
         return Outcome(case.name, "refused", str(error))
     except Exception:  # noqa: BLE001 - any other exception is the fault being looked for
         return Outcome(case.name, "crashed", traceback.format_exc(limit=-3))
+    is_random = NUMPYS_STREAM.match(case.name)
     try:
         for actual, (_, expected) in zip(results, case.data_sets, strict=True):
-            Runner.assert_similar_outputs(arrays(expected), actual, case.rtol, case.atol)
+            if is_random:
+                assert types(actual) == types(arrays(expected)), f"got {types(actual)}"
+            else:
+                Runner.assert_similar_outputs(arrays(expected), actual, case.rtol, case.atol)
     except AssertionError as error:
         return Outcome(case.name, "wrong", str(error).strip())
-    return Outcome(case.name, "passed", bound=prepared.bound)
+    return Outcome(case.name, "random" if is_random else "passed", bound=prepared.bound)
 
 
 def against_pins(outcome, pinned):
     """`outcome`, or a failure if it is not what the list of refused cases says."""
     if outcome.verdict == "refused" and outcome.name not in pinned:
         return Outcome(outcome.name, "newly refused", outcome.detail)
-    if outcome.verdict == "passed" and outcome.name in pinned:
+    if outcome.verdict in ("passed", "random") and outcome.name in pinned:
         return Outcome(outcome.name, "no longer refused", "--pin takes it off the list")
     return outcome
 
@@ -127,7 +137,7 @@ def report(results, verbose):
     counts = collections.Counter(outcome.verdict for outcome in results)
     print(
         f"{len(results)} cases: {counts['passed']} passed ({len(bound)} with a rank or axes input"
-        " bound), " + ", ".join(f"{counts[v]} {v}" for v in ("refused", *FAILURES))
+        " bound), " + ", ".join(f"{counts[v]} {v}" for v in ("random", "refused", *FAILURES))
     )
 
 

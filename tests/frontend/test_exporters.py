@@ -136,7 +136,7 @@ def test_local_functions_nest_and_pass_attributes_on():
 def test_all_that_is_unsupported_is_named_at_once():
     model = parse("""g (float[2] x, string[1] text) => (y) {
         [first] a = local.Mystery(x)
-        b = RandomNormalLike(a)
+        b = Unheard(a)
         c = local.Mystery(b)
         y = Relu<leak = 0.5>(c)
     }""")
@@ -145,7 +145,7 @@ def test_all_that_is_unsupported_is_named_at_once():
     assert str(raised.value).splitlines()[1:] == [
         "  input text: tensors of string are not supported",
         "  Mystery first and 1 more: the operator local.Mystery is not supported",
-        "  RandomNormalLike #1: the operator RandomNormalLike is not supported",
+        "  Unheard #1: the operator Unheard is not supported",
         "  Relu #3: the attribute 'leak' of Relu is not supported",
     ]
 

@@ -157,6 +157,7 @@ def _manifest(module: Module, linkage: Linkage, interface: Interface) -> Manifes
         constant_inputs=module.constant_inputs,
         late_outputs=tuple(i for i, p in enumerate(interface.outputs) if p.found_shape is not None),
         heap_blocks=linkage.heap_blocks,
+        is_random=interface.routine.is_random,
         states=len(linkage.units),
         steps=tuple(step for _, step in linkage.steps.values()),
     )

@@ -36,8 +36,9 @@ from ferrule.runtime.manifest import Step
 
 WEIGHT_ALIGNMENT = 64
 _ENTRY_POINTS = """
-arena_bytes check context error free grow init messages options output_shapes parallel_for parameter
-pool pool_init pool_run pool_stop release run setup task teardown weights
+arena_bytes check context draws error free generator grow init messages options output_shapes
+parallel_for parameter pool pool_init pool_run pool_stop release run run_with seed setup shared task
+teardown weights
 """
 _ON_THE_CONTEXT = frozenset({machine.WORKERS, machine.HEAP_BLOCK, machine.TRACE, STATE})
 
@@ -70,6 +71,7 @@ class Routine:
 
     Attributes:
         needs_context: Whether it takes the context.
+        is_random: Whether it reads the state of the run's generator, itself or in a callee.
         faults: What each non-zero result means, from 1 on. With none, it returns nothing.
         codes: For each check, its result. For each call, what to add to the callee's.
         callers: The span of each call of it.
@@ -79,6 +81,7 @@ class Routine:
     name: str
     function: LoopFunction
     needs_context: bool = False
+    is_random: bool = False
     faults: list[Fault] = field(default_factory=list)
     codes: dict[Check | Call, int] = field(default_factory=dict)
     callers: list[Span | None] = field(default_factory=list)
@@ -149,6 +152,7 @@ class Linkage:
             case Call(GlobalVar(name)):
                 callee = self.routines[name]
                 routine.needs_context |= callee.needs_context
+                routine.is_random |= callee.is_random
                 routine.codes[node] = len(routine.faults)
                 routine.faults += [Fault(node.span or f.span, f.message) for f in callee.faults]
             case AllocateConst(_, data):
@@ -160,6 +164,8 @@ class Linkage:
                         self.names.add(self.array_name(data))
             case For(schedule=Schedule.PARALLEL):
                 routine.needs_context = True
+            case Call(machine.SEED | machine.RUN):
+                routine.needs_context = routine.is_random = True
             case Call(machine.HEAP_BLOCK, (Literal(number),)):
                 self.heap_blocks = max(self.heap_blocks, int(number) + 1)
             case Call(machine.TRACE, attrs=machine.Named(name)):

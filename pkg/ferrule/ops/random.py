@@ -28,35 +28,33 @@ from ferrule.ir import (
     machine,
 )
 from ferrule.ir.dtypes import u64
-from ferrule.ir.loop import flat_index
 from ferrule.kernels import random
-from ferrule.kernels.elementwise import copy
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.ops.declaration import Operator, expect, operator
 from ferrule.ops.views import canonical
 
 
-@operator("run_seed")
-class RunSeed(Operator):
-    """The seed of the generator that the run was given."""
+@operator("random_key", epilogue=False)
+class RandomKey(Operator):
+    """A key that is mixed from the run's number and from its arguments, which are integers.
 
-    def infer(self) -> TensorType:
+    Attributes:
+        uses_seed: Whether the run's seed is mixed in too.
+    """
+
+    uses_seed: bool
+
+    def infer(self, *parts: Expr) -> TensorType:
+        expect(all(x.dtype.is_integer and not x.shape for x in parts), "expected single integers")
         return TensorType(u64, ())
 
-    def emit(self, b: KernelBuilder, result: Result) -> None:
-        result[()] = Call(machine.SEED, ())
-
-
-@operator("run_number")
-class RunNumber(Operator):
-    """How many runs came before this one, since its generator was seeded."""
-
-    def infer(self) -> TensorType:
-        return TensorType(u64, ())
-
-    def emit(self, b: KernelBuilder, result: Result) -> None:
-        result[()] = Call(machine.RUN, ())
+    def emit(self, b: KernelBuilder, result: Result, *parts: Operand) -> None:
+        start = Call(machine.SEED, ()) if self.uses_seed else as_expr(0, u64)
+        key = random.absorb(start, as_expr(int(self.uses_seed), u64))
+        for part in (Call(machine.RUN, ()), *(part[()] for part in parts)):
+            key = random.absorb(key, part)
+        result[()] = key
 
 
 class Distribution(enum.Enum):
@@ -85,15 +83,8 @@ class Draw(Operator):
         return f"random_{self.distribution.value}"
 
     def emit(self, b: KernelBuilder, result: Result, key: Operand) -> None:
-        low, high = random.words(key[()])
-        halves = b.let("key_low", low), b.let("key_high", high)
-        shaped = random.normal if self.distribution is Distribution.NORMAL else random.uniform
-
-        def element(at: Shape) -> Expr:
-            counter = random.words(as_expr(flat_index(self.shape, at)))
-            return shaped(random.threefry(halves, counter), self.dtype)
-
-        copy(b, result, Operand(result.type, element))
+        sample = random.normal if self.distribution is Distribution.NORMAL else random.uniform
+        random.fill(b, result, key[()], sample)
 
 
 def draw(distribution: Distribution, key: Expr, shape: Shape, dtype: DType) -> Expr:

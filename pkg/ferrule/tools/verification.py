@@ -19,13 +19,15 @@ from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
 from ferrule.ir import Array, DType, Module, NodeSpan
 from ferrule.rewrite import Pass, PassContext
 from ferrule.rewrite.context import name_of
+from ferrule.runtime import Model
 from ferrule.runtime.inputs import arrange, conform
 from ferrule.toolchain import Progress, resolve_target
-from ferrule.tools import cuts
+from ferrule.tools import cuts, draws
 from ferrule.tools.interpreter import interpret
 from ferrule.tools.oracles import Feeds, consult
 
 IMPORT, LOWERING = "import", "lowering"
+_SEED = 0
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ def verify(
 ) -> Verdict:
     """Builds a model under the current pass context, and compares its outputs with an oracle's.
 
+    The oracle is given the random numbers that the build draws.
+
     Args:
         oracle: `"reference"`, which is ONNX's own evaluator, or `"onnxruntime"`.
         tolerance: For floats, as a share of the largest finite value. A narrow float may also be
@@ -71,17 +75,27 @@ def verify(
     arrays = map(conform, built.inputs, arrange(built.manifest, (), inputs))
     feeds = {spec.name: array for spec, array in zip(built.inputs, arrays, strict=True)}
     given = {name: np.asarray(value) for name, value in (options.get("params") or {}).items()}
-    model, actual = OnnxFile.read(source).whole(), built.run(feeds)
-    expected = consult(oracle, model, feeds | given)
+    model = fixed = OnnxFile.read(source).whole()
+    actual = _first_run(built, feeds)
+    if built.manifest.is_random:
+        showing = compiler.compile(draws.showing_draws(model), progress=progress, **options)
+        fixed = draws.with_draws(model, _first_run(showing, feeds))
+    expected = consult(oracle, fixed, feeds | given)
     errors = {name: _error(actual[name], expected[name]) for name in expected}
     if not _differs(actual, expected, tolerance):
         return Verdict(errors, None)
 
-    nodes = model.graph.node
+    nodes = fixed.graph.node
     everything = [name for node in nodes for name in node.output if name]
-    expected = consult(oracle, cuts.with_outputs(model, len(nodes), everything), feeds | given)
+    expected = consult(oracle, cuts.with_outputs(fixed, len(nodes), everything), feeds | given)
     search = _Search(model, feeds, {**feeds, **given, **expected}, tolerance, options, progress)
     return Verdict(errors, search.mismatch())
+
+
+def _first_run(model: Model, feeds: Feeds) -> Feeds:
+    """The outputs, with the same random numbers in every build."""
+    model.seed(_SEED)
+    return model.run(feeds)
 
 
 def _error(actual: Array, expected: Array) -> float:
@@ -186,6 +200,6 @@ class _Search:
         context = self._context()
         built = compiler.load_lowered(context.run(module, steps), context.target, self.progress)
         try:
-            return _differs(built.run(self.feeds), self.expected, self.tolerance)
+            return _differs(_first_run(built, self.feeds), self.expected, self.tolerance)
         except RunError:
             return True

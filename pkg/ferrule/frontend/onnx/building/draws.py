@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import struct
 from collections.abc import Iterator
@@ -11,8 +10,7 @@ from contextvars import ContextVar
 
 from ferrule.ir import Expr, constant
 from ferrule.ir.dtypes import u64
-from ferrule.kernels.random import absorb
-from ferrule.ops.random import RunNumber, RunSeed
+from ferrule.ops.random import RandomKey
 
 _numbers: ContextVar[Iterator[int]] = ContextVar("numbers of random nodes")
 _steps: ContextVar[tuple[Expr, ...]] = ContextVar("steps of the open loops", default=())
@@ -40,8 +38,5 @@ def drawing_at(step: Expr) -> Iterator[None]:
 
 def next_key(seed: float | None) -> Expr:
     """The key of the node being converted. Its own `seed` replaces the run's, and its number."""
-    if seed is None:
-        own = absorb(absorb(RunSeed()(), 0), next(_numbers.get()))
-    else:
-        own = absorb(constant(int.from_bytes(struct.pack(">d", seed)), u64), 0)
-    return functools.reduce(absorb, (RunNumber()(), *_steps.get()), own)
+    identity = next(_numbers.get()) if seed is None else int.from_bytes(struct.pack(">d", seed))
+    return RandomKey(uses_seed=seed is None)(constant(identity, u64), *_steps.get())

@@ -14,6 +14,7 @@ from ferrule.frontend.onnx.converters.standard import (  # noqa: F401
     normalization,
     pooling,
     quantization,
+    random,
     recurrent,
     reductions,
     resize,

@@ -6,13 +6,10 @@ import functools
 import math
 from collections.abc import Callable
 
-from ferrule import ops
-from ferrule.errors import UnsupportedError
 from ferrule.frontend.onnx.building.broadcasting import aligned
 from ferrule.frontend.onnx.building.registry import converter, one_of
-from ferrule.frontend.onnx.building.symbolic import known_data
 from ferrule.frontend.onnx.building.tensors import clamp, scalar, total
-from ferrule.ir import Expr, Kind, boolean, cast, f64, i64, where
+from ferrule.ir import Expr, Kind, cast, f64, i64, where
 from ferrule.ir import elementwise as ew
 from ferrule.ops.checks import Checked
 from ferrule.ops.creation import Scalars
@@ -166,29 +163,3 @@ def clip_6(
 def clip(x: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
     x = x if low is None else ew.maximum(x, scalar(low))
     return x if high is None else ew.minimum(x, scalar(high))
-
-
-@converter("Dropout", since=7)
-def dropout_7(x: Expr, *, ratio: float = 0.5) -> list[Expr]:
-    """Outside training nothing is dropped, whatever the ratio."""
-    return [x, ops.full(x.shape, 1, x.dtype)]
-
-
-@converter("Dropout", since=10)
-def dropout_10(x: Expr, *, ratio: float = 0.5) -> list[Expr]:
-    return [x, ops.full(x.shape, True, boolean)]
-
-
-@converter("Dropout", since=12)
-def dropout(
-    x: Expr, ratio: Expr | None = None, training: Expr | None = None, *, seed: int = 0
-) -> list[Expr]:
-    """In training it is random, which is refused, unless the ratio is 0."""
-    if training is None:
-        return dropout_10(x)
-    keeps_all = ~training if ratio is None else ~training | ew.equal(ratio, 0)
-    message = "Dropout in training mode is not supported"
-    known = known_data(keeps_all)
-    if known is not None and not known.all():
-        raise UnsupportedError(message)
-    return dropout_10(Checked(message)(x, keeps_all) if known is None else x)
