@@ -144,11 +144,13 @@ def _digests(params: Params) -> dict[str, object]:
     }
 
 
-def module_of(source: OnnxSource | Module, dims: Dims, shapes: Shapes, params: Params) -> Module:
+def module_of(
+    source: OnnxSource | Module, dims: Dims, shapes: Shapes, params: Params, *, tied: bool = False
+) -> Module:
     """A model of any kind, under the sizes and values that the user has chosen."""
     if isinstance(source, Module):
         return specialize(source, dims, shapes, params)
-    return import_file(OnnxFile.read(source), dims, shapes, params)
+    return import_file(OnnxFile.read(source), dims, shapes, params, tied=tied)
 
 
 def load_lowered(module: Module, target: Target, progress: Progress | None = None) -> Model:

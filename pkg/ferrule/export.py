@@ -88,7 +88,7 @@ def export_c(
     """
     check_weights(weights)
     backends, cpu = resolve(backends), resolve_target(target)
-    module = module_of(source, dims or {}, shapes or {}, params or {})
+    module = module_of(source, dims or {}, shapes or {}, params or {}, tied=True)
     name = _default_name(module.name) if name is None else name
     threads = 1 if threads is None else threads
     settings = Settings(name, cpu, threads, weights == "file", allocator, section)

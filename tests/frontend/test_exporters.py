@@ -33,18 +33,12 @@ def test_any_names_for_tensors_sizes_nodes_and_the_graph():
         model.run({**feeds, "%s%n": draw((1,))})
 
 
-@pytest.mark.parametrize("spelling", [None, -1, "?", "", "-1"])
+@pytest.mark.parametrize("spelling", [None, -1, "?", "", "-1", "None"])
 def test_an_open_size_without_a_real_name_is_tied_to_no_other(spelling):
-    model = parse("g (float[1] a, float[1] b) => (y) { y = Concat<axis = 0>(a, b) }")
+    model = parse("g (float[1] a, float[1] b) => (y) { y = Add(a, b) }")
     for info in model.graph.input:
         info.CopyFrom(helper.make_tensor_value_info(info.name, 1, [spelling]))
-    assert_array_equal(fr.compile(model)(floats(1, 2), floats(3)), [1, 2, 3])
-
-
-def test_a_real_name_ties_two_axes():
-    model = fr.compile(parse("g (float[n] a, float[n] b) => (y) { y = Concat<axis = 0>(a, b) }"))
-    with pytest.raises(fr.FerruleError, match=r"\bn\b"):
-        model(floats(1, 2), floats(3))
+    assert_array_equal(fr.compile(model)(floats(1, 2), floats(3)), [4, 5])
 
 
 def test_an_initializer_that_is_also_an_input_is_a_constant():

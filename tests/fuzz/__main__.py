@@ -1,4 +1,4 @@
-"""Checks many random graphs, and prints the seed of each that fails."""
+"""Checks many random graphs and chains of sizes, and prints the seed of each that fails."""
 
 import argparse
 import os
@@ -8,12 +8,16 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 
 from ferrule.runtime.cpus import available_cpus
-from support.fuzzing import check_seed
+from support.fuzzing import check_chain, check_seed
+
+_GRAPHS_A_CHAIN = 5
 
 
 def fault_in(seed):
     try:
         check_seed(seed)
+        if seed % _GRAPHS_A_CHAIN == 0:
+            check_chain(seed // _GRAPHS_A_CHAIN)
     except Exception:  # noqa: BLE001 - any exception is a finding
         return traceback.format_exc(limit=-3)
     return None

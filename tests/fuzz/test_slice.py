@@ -1,6 +1,6 @@
 import pytest
 
-from support.fuzzing import check_seed
+from support.fuzzing import check_chain, check_seed
 
 
 @pytest.mark.parametrize(
@@ -8,6 +8,13 @@ from support.fuzzing import check_seed
 )
 def test_a_random_graph(seed):
     check_seed(seed)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))]
+)
+def test_a_random_chain_of_sizes(seed):
+    check_chain(seed)
 
 
 @pytest.mark.slow

@@ -73,7 +73,7 @@ class Analyzer:
             ew.maximum: algebra.maximum,
         }
 
-    def bind(self, var: Var, low: Dim, high: Dim | None) -> None:
+    def bind(self, var: Expr, low: Dim, high: Dim | None) -> None:
         """Records that `low <= var <= high`."""
         bounds = self._polynomial(low), None if high is None else self._polynomial(high)
         self._bounds.restrict(self._algebra.opaque(var), *bounds)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from ferrule.arith.polynomial import Factor, Form, Polynomial
 from ferrule.ir import Symbol
+from ferrule.ir.sizes import DerivedSize
 
 Interval = tuple[float, float]
 
@@ -50,8 +51,9 @@ class Bounds:
         if factor in self._ranges:
             low, high = self._ranges[factor]
             return self.interval(low)[0], math.inf if high is None else self.interval(high)[1]
-        if isinstance(symbol := factor.expr, Symbol):
-            return symbol.low, math.inf if symbol.high is None else symbol.high
+        if isinstance(size := factor.expr, Symbol | DerivedSize):
+            least = -math.inf if size.low is None else size.low
+            return least, math.inf if size.high is None else size.high
         if factor.form is Form.OPAQUE:
             return _EVERYTHING
         (a_low, a_high), (b_low, b_high) = map(self._tight_interval, factor.operands)

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from ferrule.arith.analyzer import Analyzer, is_index, simplify
-from ferrule.core import map_children
-from ferrule.ir import Attrs, Dim, Expr, Node, Shape, Symbol, Type, Var, as_expr, transform
+from ferrule.arith.terms import is_plain
+from ferrule.core import StructuralKey, map_children, structural_equal
+from ferrule.errors import IRError
+from ferrule.ir import Attrs, Call, Dim, Expr, Node, Shape, Symbol, Type, as_expr, show, transform
 from ferrule.ir import elementwise as ew
+from ferrule.ir.sizes import Derivation, DerivedSize
 from ferrule.ir.types import product
 
 T = TypeVar("T", bound="Node | tuple[object, ...]")
+E = TypeVar("E", bound=Expr)
+N = TypeVar("N", bound=Node)
 
 _TYPICAL_SIZE = 128
 
@@ -45,19 +51,49 @@ def unflatten(offset: Dim, shape: Shape) -> Shape:
     return (offset, *reversed(position)) if shape else ()
 
 
-def substitute_sizes(root: T, sizes: Mapping[Var, Dim]) -> T:
-    """`root` with variables replaced, and every size and index simplified again."""
+def derived_size(name: str, value: Expr) -> DerivedSize:
+    """`value` under a name, with the bounds that it has."""
+    if not is_index(value):
+        raise IRError(f"a size is an index expression, not {show(value.type)}")
     analyzer = Analyzer()
+    arms = value.args[1:] if isinstance(value, Call) and value.op is ew.select else (value,)
+    lows, highs = zip(*map(analyzer.interval, arms), strict=True)
+    low, high = (int(end) if math.isfinite(end) else None for end in (min(lows), max(highs)))
+    return DerivedSize(name, Derivation(value), low, high, estimate(value))
+
+
+def substitute_sizes(root: T, sizes: Mapping[E, Dim]) -> T:
+    """`root` with variables replaced, and every size and index simplified again."""
+    analyzer, derived = Analyzer(), dict[StructuralKey, DerivedSize]()
+
+    def rederived(size: DerivedSize) -> Expr:
+        value = analyzer.simplify(size.definition)
+        match value:
+            case Call(ew.select, (_, then, otherwise)) if structural_equal(then, otherwise):
+                value = then
+        if is_plain(value):
+            return value
+        # Sizes that have become equal take one name, as sums are ordered by name.
+        if (key := StructuralKey(value)) not in derived:
+            derived[key] = derived_size(size.name, value)
+        return derived[key]
 
     def visit(old: Node, new: Node) -> Node:
-        if isinstance(old, Var) and old in sizes:
-            return as_expr(sizes[old])
+        if isinstance(old, Expr) and old in sizes:
+            return as_expr(sizes[cast("E", old)])
+        if new is not old and isinstance(new, DerivedSize):
+            return rederived(new)
         if new is not old and isinstance(new, Type | Attrs):
-            return map_children(new, lambda e: analyzer.dim(e) if is_index(e) else e, within=Expr)
+            return with_simple_sizes(new, analyzer)
         return new
 
     result: T = transform(root, visit)
     return result
+
+
+def with_simple_sizes(node: N, analyzer: Analyzer) -> N:
+    """A type or attributes, with each size in normal form."""
+    return map_children(node, lambda e: analyzer.dim(e) if is_index(e) else e, within=Expr)
 
 
 def estimate(size: Dim) -> int:
@@ -65,10 +101,10 @@ def estimate(size: Dim) -> int:
     if isinstance(size, int):
         return size
 
-    def typical(_: Node, node: Node) -> Node:
+    def typical(_: Expr, node: Expr) -> Expr:
         if isinstance(node, Symbol):
             return as_expr(max(node.low, min(node.typical, node.high or node.typical)))
-        return node
+        return as_expr(node.typical) if isinstance(node, DerivedSize) else node
 
-    value = Analyzer().dim(transform(size, typical))
+    value = Analyzer().dim(transform(size, typical, within=Expr))
     return value if isinstance(value, int) else _TYPICAL_SIZE

@@ -146,6 +146,10 @@ class FunctionWriter:
         """The lines of a block's statements."""
         return [line for statement in block.body for line in self._statement(statement, indent)]
 
+    def definitions(self, lets: Block, indent: str) -> list[str]:
+        """The lines of variables that another C function defines, and is sure to read."""
+        return [f"{indent}{self._simple(let)};" for let in lets.body]
+
     def _statement(self, statement: Stmt, indent: str) -> list[str]:
         spell = self.spell
         match statement:

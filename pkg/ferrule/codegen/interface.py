@@ -2,15 +2,35 @@
 
 from __future__ import annotations
 
-import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ferrule.codegen.linkage import Fault, Linkage
 from ferrule.codegen.program import SourceFile
 from ferrule.errors import IRError
-from ferrule.ir import MAIN, Block, Buffer, BufferType, Call, Check, Dim, Shape, show
+from ferrule.ir import (
+    MAIN,
+    Block,
+    Buffer,
+    BufferType,
+    Call,
+    Check,
+    Dim,
+    Effect,
+    Expr,
+    Let,
+    LoopFunction,
+    Shape,
+    Symbol,
+    Var,
+    as_expr,
+    post_order,
+    show,
+)
+from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import Named
 from ferrule.ir.names import Namer
+from ferrule.ir.sizes import Namesake, SizeVariables, derived_sizes
 from ferrule.runtime.manifest import TensorSpec
 
 
@@ -51,17 +71,37 @@ class Interface:
         ]
         namer = Namer()
         self.symbols = function.symbols
-        self.symbol_names: dict[Dim, str] = {s: namer.fresh(s.name) for s in self.symbols}
-        self.checks = Block(
-            tuple(itertools.takewhile(lambda s: isinstance(s, Check), function.body.body))
-        )
-        """Those that need only the open sizes."""
+        self.symbol_names: dict[Dim, str] = {
+            s: s.name if isinstance(s, Namesake) else namer.fresh(s.name) for s in self.symbols
+        }
+        self.checks = _leading_checks(function)
+        """Those that need only the open sizes, with the variables that they use."""
         self.faults = list(self.routine.faults)
 
     def code(self, message: str) -> int:
         """A new error code."""
         self.faults.append(Fault(None, message))
         return len(self.faults)
+
+    def untied_axes(self) -> tuple[tuple[int, int, int], ...]:
+        """The manifest's field of that name."""
+        numbers: dict[Dim, int] = {symbol: number for number, symbol in enumerate(self.symbols)}
+        firsts = {self.symbol_names[symbol]: symbol for symbol in reversed(self.symbols)}
+        return tuple(
+            (position, axis, numbers[size])
+            for position, port in enumerate(self.inputs)
+            for axis, size in enumerate(port.shape)
+            if size in numbers and size is not firsts[self.symbol_names[size]]
+        )
+
+    def input_errors(self) -> tuple[int, ...]:
+        """The codes of the checks that compare two of the inputs' sizes which have one name."""
+        codes = []
+        for source, code in self.routine.codes.items():
+            match source:
+                case Check(Call(ew.equal, (Symbol() as a, Namesake() as b))) if a.name == b.name:
+                    codes.append(code)
+        return tuple(codes)
 
     def spec(self, port: Port) -> TensorSpec:
         """A port in the user's terms."""
@@ -72,6 +112,32 @@ class Interface:
             return size if isinstance(size, int) else self.symbol_names.get(size) or show(size)
 
         return TensorSpec(port.data.name, port.data.dtype.numpy, tuple(map(spelled, port.shape)))
+
+
+def _leading_checks(function: LoopFunction) -> Block:
+    known, end = set[Var](function.symbols), 0
+    for position, statement in enumerate(function.body.body, 1):
+        match statement:
+            case Let(var, value) if _follows_from(known, value):
+                known.add(var)
+            case Check(condition) if _follows_from(known, condition):
+                end = position
+            case _:
+                break
+    return Block(function.body.body[:end])
+
+
+def _follows_from(known: set[Var], value: Expr) -> bool:
+    nodes = post_order(value, within=Expr)
+    is_pure = all(node.effect is Effect.PURE for node in nodes if isinstance(node, Call))
+    return is_pure and known.issuperset(node for node in nodes if isinstance(node, Var))
+
+
+def computed(sizes: Iterable[Dim]) -> tuple[Block, tuple[Expr, ...]]:
+    """The statements that define the derived sizes in `sizes`, and `sizes` after those."""
+    values, variables = tuple(map(as_expr, sizes)), SizeVariables()
+    lets = tuple(let for size in derived_sizes(values) for let in variables.define(size))
+    return Block(lets), variables.replaced(values)
 
 
 def outside_sources(linkage: Linkage) -> list[SourceFile]:

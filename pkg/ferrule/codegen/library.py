@@ -6,13 +6,13 @@ import textwrap
 
 from ferrule.codegen.expressions import Needs
 from ferrule.codegen.functions import CONTEXT, FunctionWriter
-from ferrule.codegen.interface import Interface, life_cycle, outside_sources
+from ferrule.codegen.interface import Interface, computed, life_cycle, outside_sources
 from ferrule.codegen.linkage import Linkage, Weights
 from ferrule.codegen.program import Program, SourceFile
 from ferrule.codegen.syntax import wrapped
 from ferrule.codegen.units import unit_text
 from ferrule.errors import IRError
-from ferrule.ir import MAIN, Function, LoopFunction, Module, as_expr, show
+from ferrule.ir import MAIN, Function, LoopFunction, Module, show
 from ferrule.runtime.manifest import Manifest, Parameter, Symbol
 
 _SHORTEST_UNIT = 150
@@ -105,7 +105,7 @@ def _parameter(linkage: Linkage) -> list[str]:
 
 def _plan(interface: Interface, writer: FunctionWriter) -> list[str]:
     spell, known = writer.spell, (p.data for p in interface.outputs if p.found_shape is None)
-    sizes = (size for buffer in (interface.arena, *known) for size in buffer.shape)
+    definitions, sizes = computed(n for buffer in (interface.arena, *known) for n in buffer.shape)
     return [
         "int ferrule_plan(const int64_t *dims, int64_t workers, int64_t *sizes) {",
         "    const ferrule_context *context = &(ferrule_context){.workers = workers};",
@@ -114,7 +114,8 @@ def _plan(interface: Interface, writer: FunctionWriter) -> list[str]:
             for i, symbol in enumerate(interface.symbols)
         ),
         *writer.block(interface.checks, "    "),
-        *(f"    sizes[{i}] = {spell.text(as_expr(size))};" for i, size in enumerate(sizes)),
+        *writer.definitions(definitions, "    "),
+        *(f"    sizes[{i}] = {spell.text(size)};" for i, size in enumerate(sizes)),
         "    return 0;",
         "}",
     ]
@@ -156,6 +157,8 @@ def _manifest(module: Module, linkage: Linkage, interface: Interface) -> Manifes
         features=(),
         constant_inputs=module.constant_inputs,
         late_outputs=tuple(i for i, p in enumerate(interface.outputs) if p.found_shape is not None),
+        untied_axes=interface.untied_axes(),
+        input_errors=interface.input_errors(),
         heap_blocks=linkage.heap_blocks,
         is_random=interface.routine.is_random,
         states=len(linkage.units),

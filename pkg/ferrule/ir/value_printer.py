@@ -34,10 +34,13 @@ from ferrule.ir.notation import (
     variable,
 )
 from ferrule.ir.registry import Op
+from ferrule.ir.sizes import DerivedSize
 from ferrule.ir.types import INDEX, BufferType, ScalarType, TensorType, TupleType, Type
 
 _LOOSE, _ATOMIC = 0, 6
 _LONGEST_INLINE = 100
+_LONGEST_SIZE = 2000
+"""Outside a function, a size is part of a message or a shape, which should be one line."""
 _LONGEST_RECORD = 200
 _LARGEST_LISTED = 32
 _DEEPEST_INDENT = 40
@@ -67,10 +70,10 @@ def _op_name(op: Op) -> str:
     return f"${string_text(op.name)}" if misleading else op.name
 
 
-def _needs_name(node: Expr, text: str) -> bool:
-    if isinstance(node, Var):
+def _needs_name(node: Expr, text: str, longest: int) -> bool:
+    if isinstance(node, Var | DerivedSize):
         return False
-    if isinstance(node, graph.Tuple) or len(text) > _LONGEST_INLINE:
+    if isinstance(node, graph.Tuple) or len(text) > longest:
         return True
     if isinstance(node.type, TupleType):
         return bool(node.type.fields)
@@ -83,7 +86,8 @@ class ValuePrinter:
     """Spells the values of one function. Lines that must come before their text go to `lines`.
 
     Args:
-        declares: Whether a variable that is used before it is bound gets a `var` line.
+        declares: Whether a derived size, or a variable that is used before it is bound, gets a
+            `var` line.
         interface: Variables that have the first claim on their names.
     """
 
@@ -216,16 +220,28 @@ class ValuePrinter:
         while pending:
             node = pending[-1]
             if node not in self._texts:
-                operands = () if isinstance(node, Var) else children(node, Expr)
-                if waiting := [operand for operand in operands if operand not in self._texts]:
+                if waiting := [part for part in self._parts(node) if part not in self._texts]:
                     pending += reversed(waiting)
                     continue
                 self._texts[node] = self._named_if_needed(node, *self._spell(node))
             pending.pop()
         return self._texts[root][0]
 
+    def _parts(self, node: Expr) -> list[Expr]:
+        if isinstance(node, DerivedSize) and self._declares:
+            return [node.definition]
+        return [] if isinstance(node, Var) else children(node, Expr)
+
+    def _derived(self, size: DerivedSize) -> str:
+        if not self._declares:
+            return name_text(size.name)
+        name = name_text(self._namer.fresh(size.name))
+        self.line(f"var {name} = {self._texts[size.definition][0]}")
+        return name
+
     def _named_if_needed(self, node: Expr, text: str, binding: int) -> tuple[str, int]:
-        if not _needs_name(node, text):
+        is_size = not self._declares and structural_equal(node.type, INDEX)
+        if not _needs_name(node, text, _LONGEST_SIZE if is_size else _LONGEST_INLINE):
             return text, binding
         if isinstance(node, Call) and isinstance(node.op, Op) and isinstance(node.type, TensorType):
             text += f"  # {self.type(node.type)}"
@@ -270,6 +286,8 @@ class ValuePrinter:
         match node:
             case Var():
                 return self._use(node)
+            case DerivedSize():
+                return self._derived(node)
             case Literal() if _is_rounded(node):
                 return _number(node) if node.dtype in (boolean, index, f32) else self.value(node)
             case Call():

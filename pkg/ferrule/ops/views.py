@@ -9,7 +9,18 @@ import numpy as np
 
 from ferrule.arith import can_prove, same, simplify, size_of, smaller, unflatten
 from ferrule.core import structural_equal
-from ferrule.ir import Array, Conditional, Dim, Expr, Shape, TensorType, as_expr, literal, show
+from ferrule.ir import (
+    Array,
+    Call,
+    Conditional,
+    Dim,
+    Expr,
+    Shape,
+    TensorType,
+    as_expr,
+    literal,
+    show,
+)
 from ferrule.ir import elementwise as ew
 from ferrule.ir.loop import flat_index
 from ferrule.kernels.operands import Operand
@@ -85,6 +96,43 @@ def reshape(x: Expr, shape: Sequence[Dim]) -> Expr:
 def with_rank(x: Expr, rank: int) -> Expr:
     """`x` with axes of size 1 put in front, as broadcasting would."""
     return reshape(x, (1,) * (rank - x.rank) + x.shape)
+
+
+@operator("restate", view=True)
+class Restate(Operator):
+    """The same tensor, with its open sizes written another way. They must be known to be equal."""
+
+    shape: Shape
+
+    def infer(self, x: Expr) -> TensorType:
+        expect(x.rank == len(self.shape), f"{show(x.shape)} is not {show(self.shape)}")
+        return TensorType(x.dtype, self.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return x
+
+    def element(self, at: Shape, x: Operand) -> Expr:
+        return x[at]
+
+    def adjoint(self, gradient: Expr, result: Expr, x: Expr) -> tuple[Expr]:
+        return (restate(gradient, x.shape),)
+
+    def moves_to(self, x: Expr) -> Callable[[Shape], Shape]:
+        return lambda at: at
+
+    def transposed(self, perm: tuple[int, ...], x: Expr) -> Expr:
+        return Restate(permuted(self.shape, perm))(transpose(x, perm))
+
+
+Restate.op.set(SAME_BYTES, True)
+
+
+def restate(x: Expr, shape: Sequence[Dim]) -> Expr:
+    """`x` under a shape that is known to equal its own."""
+    sizes = canonical(shape)
+    if isinstance(x, Call) and x.op is Restate.op:
+        (x,) = x.args
+    return x if structural_equal(sizes, x.shape) else Restate(sizes)(x)
 
 
 @operator("transpose", view=True)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy.typing as npt
 
 from ferrule import ir
+from ferrule.arith.sizes import derived_size
 from ferrule.errors import InputError
 from ferrule.ir import Block, Function, LoopFunction, Module, Schedule, Stmt, Storage, Var
 from ferrule.ir.notation import variable
@@ -112,6 +113,10 @@ class _FunctionParser:
         start, name = self._tokens.next, read_name(self._tokens)
         if self._tokens.accept(":"):
             self._scope.variables[name] = self._values.annotated(name)
+        elif self._tokens.accept("="):
+            size = self._tokens.build(start, derived_size, name, self._values.expression())
+            self._scope.sizes[name] = size
+            return
         elif name not in self._scope.variables:
             raise self._tokens.error(f"{name!r} needs a type", start)
         self._scope.declared.add(name)

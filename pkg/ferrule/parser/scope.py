@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ferrule.ir import Var
+from ferrule.ir import Expr, Var
 
 
 class Scope:
-    """The variables and temporaries of a function.
+    """The variables, derived sizes and temporaries of a function.
 
     A name outlives its block unless it hid another. That a variable is used only where it is in
     scope is for the `verify` pass to say, so a module that fails it still reads back.
@@ -15,6 +15,8 @@ class Scope:
     def __init__(self) -> None:
         self.temporaries: dict[str, object] = {}
         self.variables: dict[str, Var] = {}
+        self.sizes: dict[str, Expr] = {}
+        """Derived sizes. A variable of the same name hides one."""
         self.declared: set[str] = set()
         """The names of `var` lines. Binding one of these makes no new variable."""
         self._hidden: list[tuple[str, Var]] = []

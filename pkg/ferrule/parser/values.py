@@ -327,6 +327,8 @@ class ValueParser:
             return tokens.build(token, self._classes.member, tokens.take().text)
         name = read_name(tokens)
         if name not in self.scope.variables:
+            if name in self.scope.sizes:
+                return self.scope.sizes[name]
             raise tokens.error(f"{name!r} is not defined", token)
         return self.scope.variables[name]
 

@@ -9,7 +9,11 @@ from numpy.typing import NDArray
 from ferrule.errors import InputError
 from ferrule.runtime.manifest import Manifest, Symbol, TensorSpec, format_shape
 
-__all__ = ["arrange", "conform", "solve_symbols"]
+__all__ = ["UNTYING", "arrange", "conform", "solve_symbols"]
+
+UNTYING = (
+    "If they may differ, untie them: compile with `shapes`, and give one of the axes a new name."
+)
 
 
 def arrange(
@@ -69,9 +73,11 @@ def _adopt_dtype(spec: TensorSpec, array: NDArray[Any]) -> NDArray[Any]:
 
 def solve_symbols(manifest: Manifest, shapes: Sequence[tuple[int, ...]]) -> list[int]:
     """The value of each symbol, in the manifest's order, given each input's shape."""
-    symbols = {symbol.name: symbol for symbol in manifest.symbols}
-    solved: dict[str, tuple[int, str]] = {}
-    for spec, shape in zip(manifest.inputs, shapes, strict=True):
+    symbols = manifest.symbols
+    by_name = {symbol.name: number for number, symbol in reversed(list(enumerate(symbols)))}
+    untied = {(position, axis): number for position, axis, number in manifest.untied_axes}
+    solved: dict[int, tuple[int, str]] = {}
+    for position, (spec, shape) in enumerate(zip(manifest.inputs, shapes, strict=True)):
         mismatch = f"expected shape {format_shape(spec.shape)}, got {format_shape(shape)}"
         if len(shape) != len(spec.shape):
             raise InputError(
@@ -84,13 +90,15 @@ def solve_symbols(manifest: Manifest, shapes: Sequence[tuple[int, ...]]) -> list
                 if size != expected:
                     raise InputError(f"{place} must have size {expected}, not {size}: {mismatch}")
                 continue
-            first, first_place = solved.setdefault(expected, (size, place))
+            number = untied.get((position, axis), by_name[expected])
+            first, first_place = solved.setdefault(number, (size, place))
             if size != first:
                 raise InputError(
-                    f"dimension {expected!r} is {first} on {first_place}, but {size} on {place}"
+                    f"dimension {expected!r} is {first} on {first_place}, but {size} on {place}. "
+                    + UNTYING
                 )
-            _check_bounds(symbols[expected], size, place)
-    return [solved[name][0] for name in symbols]
+            _check_bounds(symbols[number], size, place)
+    return [solved[number][0] for number in range(len(symbols))]
 
 
 def _check_bounds(symbol: Symbol, size: int, place: str) -> None:

@@ -62,7 +62,10 @@ class Manifest:
     outputs: tuple[TensorSpec, ...]
     """A name may appear twice."""
     symbols: tuple[Symbol, ...]
-    """Exactly those that the inputs' shapes name, since only an input can give one a value."""
+    """Exactly those that the inputs' shapes name, since only an input can give one a value.
+
+    A name appears again for axes that share it, but that the code does not need to be equal.
+    """
     errors: tuple[str, ...]
     """Error code `k` means `errors[k - 1]`."""
     parameters: tuple[Parameter, ...]
@@ -76,6 +79,11 @@ class Manifest:
     steps: tuple[Step, ...] = ()
     is_random: bool = False
     """Whether a run reads the `seed` and the `run` of its context."""
+
+    untied_axes: tuple[tuple[int, int, int], ...] = ()
+    """Each axis whose symbol is not the first of its name: the input, the axis and the symbol."""
+    input_errors: tuple[int, ...] = ()
+    """The codes that mean that two axes of one name differ, where the run needs them equal."""
 
     def __post_init__(self) -> None:
         named = {size for spec in self.inputs for size in spec.shape if isinstance(size, str)}
@@ -96,6 +104,8 @@ class Manifest:
             "states": self.states,
             "steps": [(step.kernel, step.nodes) for step in self.steps],
             "is_random": self.is_random,
+            "untied_axes": self.untied_axes,
+            "input_errors": self.input_errors,
         }
 
     @classmethod
@@ -113,6 +123,8 @@ class Manifest:
             states=data["states"],
             steps=tuple(Step(kernel, tuple(nodes)) for kernel, nodes in data["steps"]),
             is_random=data.get("is_random", False),
+            untied_axes=tuple(map(tuple, data.get("untied_axes", ()))),
+            input_errors=tuple(data.get("input_errors", ())),
         )
 
 

@@ -179,7 +179,8 @@ class Model:
             return outputs
         if code == _MISALIGNED:
             return self._execute(self._conform(values), generator)
-        raise RunError(describe_error(self.manifest, code))
+        error = InputError if code in self.manifest.input_errors else RunError
+        raise error(describe_error(self.manifest, code))
 
     def _conform(self, values: Sequence[object]) -> list[NDArray[Any]]:
         return list(map(conform, self.inputs, arrange(self.manifest, values, {})))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ferrule.arith import Analyzer, simplify, size_of
+from ferrule.arith import Analyzer, simplify, size_of, substitute_sizes
 from ferrule.codegen.functions import FunctionWriter
-from ferrule.codegen.interface import Interface, Port
+from ferrule.codegen.interface import Interface, Port, computed
 from ferrule.codegen.standalone.settings import Settings
-from ferrule.ir import INDEX, Dim, Symbol, Var, as_expr, substitute
+from ferrule.ir import INDEX, Dim, Symbol, Var, as_expr
 
 _EXAMPLE_CAPACITY = 1 << 16
 
@@ -31,7 +32,7 @@ class Tensor:
 
     Attributes:
         description: In the user's terms.
-        sizes: Each axis as C, unless the shape depends on data.
+        sizes: Each axis of an output as C, unless the shape depends on data.
         example: How many elements the example makes room for.
         code: If the shape depends on data, the error for a capacity that is too small.
     """
@@ -56,13 +57,19 @@ class Entry:
         self._interface, self._spell = interface, writer.spell
         self._examples = {s: as_expr(_example(s)) for s in interface.symbols}
         self.dimensions = [self._dimension(symbol) for symbol in interface.symbols]
-        self.inputs = [self._tensor(port) for port in interface.inputs]
-        self.outputs = [self._tensor(port) for port in interface.outputs]
+        self.inputs = [self._tensor(port, {}) for port in interface.inputs]
+        known = [size for y in interface.outputs if y.found_shape is None for size in y.shape]
+        definitions, values = computed(known)
+        self.shape_definitions = writer.definitions(definitions, "    ")
+        texts = dict(zip(known, map(self._spell.text, values), strict=True))
+        self.outputs = [self._tensor(port, texts) for port in interface.outputs]
         self.checks = writer.block(interface.checks, "    ")
 
         # C has no array of no elements, and an empty arena would look like a failure.
         (size,) = interface.arena.shape
-        self.arena_size = self._spell.text(as_expr(size))
+        definitions, (value,) = computed([size])
+        self.arena_definitions = writer.definitions(definitions, "    ")
+        self.arena_size = self._spell.text(value)
         most = Analyzer().interval(size)[1]
         self.arena_bytes = max(int(most), 1) if math.isfinite(most) else None
         self.arena_alignment = 64 if settings.target.vector_bytes else 8
@@ -73,7 +80,7 @@ class Entry:
         code = self._interface.code(f"dimension {symbol.name!r} must be {bounds}")
         return Dimension(self._spell.name(symbol), low, high, code, _example(symbol))
 
-    def _tensor(self, port: Port) -> Tensor:
+    def _tensor(self, port: Port, texts: Mapping[Dim, str]) -> Tensor:
         spell, spec, late = self._spell, self._interface.spec(port), port.found_shape
         name = spell.name(port.data)
         shape, capacity, found = (
@@ -85,7 +92,7 @@ class Entry:
             str(spec),
             port.data.dtype.c_type,
             len(port.shape),
-            () if late is not None else tuple(spell.text(as_expr(size)) for size in port.shape),
+            tuple(texts[size] for size in port.shape if size in texts and late is None),
             late is None and not all(isinstance(size, int) for size in port.shape),
             _EXAMPLE_CAPACITY if late is not None else self._in_example(size_of(port.shape)),
             spell.name(late) if late is not None else shape,
@@ -95,7 +102,7 @@ class Entry:
         )
 
     def _in_example(self, size: Dim) -> int:
-        value = simplify(substitute(as_expr(size), self._examples))
+        value = simplify(substitute_sizes(as_expr(size), self._examples))
         assert isinstance(value, int)
         return max(value, 1)
 

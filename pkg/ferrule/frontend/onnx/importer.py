@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 from ferrule.errors import InputError, ModelError, own_ir
+from ferrule.frontend.onnx.building.derived_sizes import SizeNames, size_names
 from ferrule.frontend.onnx.building.draws import numbering_draws
-from ferrule.frontend.onnx.building.graphs import GraphImporter, Scope, opsets_of
-from ferrule.frontend.onnx.building.inputs import (
-    Dims,
-    Params,
-    Shapes,
-    check_dims,
-    declare_inputs,
-    fed_inputs,
-    open_dimensions,
-)
-from ferrule.frontend.onnx.building.late_sizes import LateSizes
-from ferrule.frontend.onnx.building.outlining import Outliner
+from ferrule.frontend.onnx.building.frames import Frame, frame
+from ferrule.frontend.onnx.building.graphs import GraphImporter
+from ferrule.frontend.onnx.building.inputs import Inputs, fed_inputs
+from ferrule.frontend.onnx.building.late_sizes import LateSizes, late_sizes
+from ferrule.frontend.onnx.building.outlining import Outliner, outliner
 from ferrule.frontend.onnx.building.refusals import Refusals
-from ferrule.frontend.onnx.building.symbolic import Evaluator
+from ferrule.frontend.onnx.building.scopes import Scope, opsets_of
+from ferrule.frontend.onnx.building.symbolic import Evaluator, evaluator
+from ferrule.frontend.onnx.building.ties import Ties, throughout, ties
 from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
-from ferrule.ir import MAIN, Module, Var, constant, function, located_at, pack
+from ferrule.ir import MAIN, Function, Module, Var, constant, function, located_at, pack
+from ferrule.ir.sizes import Namesake
 from ferrule.passes import eliminate_dead_code
+from ferrule.passes.graph.specialization import Dims, Params, Shapes, check_names
 
 Initializers = Literal["constants", "parameters"]
 
@@ -42,7 +41,8 @@ def from_onnx(
     """
     if initializers not in ("constants", "parameters"):
         raise InputError(f"initializers must be 'constants' or 'parameters', got {initializers!r}")
-    return import_file(OnnxFile.read(source), dims or {}, shapes or {}, params or {}, initializers)
+    file = OnnxFile.read(source)
+    return import_file(file, dims or {}, shapes or {}, params or {}, initializers, tied=True)
 
 
 @own_ir()
@@ -53,17 +53,31 @@ def import_file(
     shapes: Shapes,
     params: Params,
     initializers: Initializers = "constants",
+    *,
+    tied: bool = False,
 ) -> Module:
-    """`from_onnx`, for a model that has been read."""
-    graph, refusals, evaluator = file.model.graph, Refusals(), Evaluator()
+    """`from_onnx`, for a model that has been read.
+
+    With `tied`, each name of an axis is one symbol, as those who give sizes by name need. Without
+    it, axes of one name have one symbol only if a node relies on that.
+    """
+    graph, refusals = file.model.graph, Refusals()
     if not graph.output:
         raise ModelError("the model has no outputs")
+    inputs = Inputs(fed_inputs(graph, params), dims, shapes, params, refusals)
+    if not tied:
+        inputs.untie()
     scope = Scope(opsets_of(file.model.opset_import))
-    fed, outliner = fed_inputs(graph, params), Outliner()
-    dimensions = open_dimensions(fed, shapes)
-    late = LateSizes(dims, dimensions)
-    with located_at(None), evaluator.active(), outliner.active(), late.function() as frame:
-        scope.values.update(declare_inputs(fed, dims, shapes, params, refusals))
+    scope.values.update(inputs.values)
+    with (
+        located_at(None),
+        evaluator.being(Evaluator()),
+        outliner.being(Outliner()) as bodies,
+        late_sizes.being(LateSizes(dims, inputs.dimensions)) as late,
+        size_names.being(SizeNames(inputs.dimensions)),
+        ties.being(Ties(inputs.axes)),
+        frame.being(Frame()),
+    ):
         for tensor in graph.initializer:
             if tensor.name not in params:
                 scope.values[tensor.name] = None
@@ -71,18 +85,25 @@ def import_file(
                     data = constant(file.initializer(tensor), copy=False)
                     is_open = initializers == "parameters"
                     scope.values[tensor.name] = (
-                        evaluator.parameter(tensor.name, data) if is_open else data
+                        evaluator().parameter(tensor.name, data) if is_open else data
                     )
         declared = [value for value in scope.values.values() if isinstance(value, Var)]
         GraphImporter(file, refusals).graph(graph, scope)
-        check_dims(dims, [*dimensions, *late.names])
+        check_names("dims", dims, "open dimension", [*inputs.dimensions, *late.names])
         refusals.raise_any()
-        results = pack([scope[info.name] for info in graph.output])
-        body = evaluator.with_pinned(evaluator(frame.body(results)))
-    variables = [variable for variable in declared if variable not in evaluator.pinned]
-    main = function(variables, body, [info.name for info in graph.output])
-    main = main.replace(requires=tuple(frame.checks))
-    open_names = {variable.name for variable in variables}
+        main = _main(declared, scope, [info.name for info in graph.output])
+    open_names = {param.name for param in main.params}
     fixed = tuple(info.name for info in graph.input if info.name not in open_names)
-    functions = (*outliner.functions.items(), (MAIN, main))
+    functions = (*bodies.functions.items(), (MAIN, main))
     return eliminate_dead_code(Module(functions, file.name or "model", fixed))
+
+
+def _main(declared: Sequence[Var], scope: Scope, outputs: Sequence[str]) -> Function:
+    results = pack([scope[name] for name in outputs])
+    body = evaluator().with_pinned(evaluator()(frame().body(results)))
+    variables = tuple(variable for variable in declared if variable not in evaluator().pinned)
+    # Tied axes now have one symbol, and the runtime compares those before anything else.
+    variables, body, checks = throughout((variables, body, tuple(frame().checks)), frame())
+    main = function(variables, body, outputs)
+    symbols = sorted(main.symbols, key=lambda symbol: isinstance(symbol, Namesake))
+    return main.replace(symbols=tuple(symbols), requires=checks)

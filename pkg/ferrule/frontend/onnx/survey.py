@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import onnx
 
-from ferrule.frontend.onnx.building.inputs import Dims, Params, Shapes, declare_inputs, fed_inputs
+from ferrule.frontend.onnx.building.inputs import Inputs, fed_inputs
 from ferrule.frontend.onnx.building.refusals import Refusals, RefusedModelError
 from ferrule.frontend.onnx.importer import import_file
 from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
-from ferrule.ir import MAIN, Expr, Function, Symbol, Var, function, pack, show, unpack
+from ferrule.ir import MAIN, Expr, Function, Symbol, show, unpack
+from ferrule.passes.graph.specialization import Dims, Params, Shapes
 
 
 @dataclass(frozen=True)
@@ -40,17 +41,18 @@ def survey(source: OnnxSource, dims: Dims, shapes: Shapes, params: Params) -> Su
     """Imports a model. If it is refused, its outputs are described as its file declares them."""
     file = OnnxFile.read(source)
     infos = fed_inputs(file.model.graph, params)
-    inputs = declare_inputs(infos, dims, shapes, params, Refusals())
-    symbols = function([x for x in inputs.values() if isinstance(x, Var)], pack([])).symbols
-    taken = [_described(info, inputs[info.name]) for info in infos if info.name not in params]
+    inputs = Inputs(infos, dims, shapes, params, Refusals())
+    taken = [
+        _described(info, inputs.values[info.name]) for info in infos if info.name not in params
+    ]
     try:
         main = import_file(file, dims, shapes, params)[MAIN]
     except RefusedModelError as error:
         given = [_described(info, None) for info in file.model.graph.output]
-        return Survey(taken, given, symbols, error.reasons)
+        return Survey(taken, given, tuple(inputs.axes), error.reasons)
     assert isinstance(main, Function)
     given = list(map(_described, file.model.graph.output, unpack(main.body)))
-    return Survey(taken, given, symbols, {})
+    return Survey(taken, given, tuple(inputs.axes), {})
 
 
 def _described(info: onnx.ValueInfoProto, value: Expr | None) -> Value:

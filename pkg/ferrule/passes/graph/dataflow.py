@@ -13,6 +13,7 @@ from ferrule.ir import (
     Call,
     Dim,
     Expr,
+    Function,
     Literal,
     Op,
     ScalarType,
@@ -69,6 +70,11 @@ def predecessors(body: Expr) -> dict[Expr, list[Expr]]:
 def defined_sizes(value: Expr) -> tuple[Symbol, ...]:
     """The symbols that have a value only once `value` has been computed."""
     return attribute(value, DEFINES)(value) if isinstance(value, Call) else ()
+
+
+def late_sizes_of(function: Function) -> list[Symbol]:
+    """The sizes that a function's own calls define."""
+    return [size for call in split_body(function.body)[0] for size in defined_sizes(call)]
 
 
 def flops(call: Call) -> Dim:

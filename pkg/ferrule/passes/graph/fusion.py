@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from ferrule.core import StructuralKey, free_variables, map_children
+import math
+
+from ferrule.core import StructuralKey, map_children
 from ferrule.errors import UnsupportedError
 from ferrule.ir import (
     ELEMENTWISE,
@@ -15,7 +17,6 @@ from ferrule.ir import (
     Module,
     Returns,
     ScalarType,
-    Symbol,
     TensorType,
     Tuple,
     TupleItem,
@@ -32,6 +33,7 @@ from ferrule.ops.control import split_body, with_sizes
 from ferrule.ops.views import Copy
 from ferrule.passes.graph.dataflow import attribute, defined_sizes
 from ferrule.passes.graph.fusion_plan import has_kernel, is_pointwise, stored_values
+from ferrule.passes.graph.kernel_sizes import over_own_sizes
 from ferrule.rewrite.source_info import subgraph
 
 _MOST_WORDS_IN_A_NAME = 4
@@ -58,14 +60,27 @@ class _Kernels:
     def __init__(self, module: Module) -> None:
         self.functions: dict[str, Function | LoopFunction] = {}
         self._names: dict[StructuralKey, str] = {}
+        self._callees: dict[StructuralKey, tuple[GlobalVar, list[Expr]]] = {}
         self._namer = Namer(module.functions)
 
-    def add(self, hint: str, function: Function) -> GlobalVar:
-        key = StructuralKey(function)
-        if key not in self._names:
-            name = self._names[key] = self._namer.fresh(hint)
-            self.functions[name] = function
-        return GlobalVar(self._names[key])
+    def add(self, hint: str, group: Function) -> tuple[GlobalVar, list[Expr]]:
+        """The kernel for a function that still has its caller's sizes, and the sizes to pass."""
+        if (key := StructuralKey(group)) not in self._callees:
+            kernel, sizes = over_own_sizes(group)
+            self._callees[key] = GlobalVar(self._shared(hint, kernel)), sizes
+        return self._callees[key]
+
+    def _shared(self, hint: str, kernel: Function) -> str:
+        """Of equal kernels, the one that expects the largest sizes is kept, and so tuned for."""
+        if (key := StructuralKey(kernel)) not in self._names:
+            self._names[key] = self._namer.fresh(hint)
+        name = self._names[key]
+        self.functions[name] = max(self.functions.get(name, kernel), kernel, key=_expected_size)
+        return name
+
+
+def _expected_size(kernel: Function | LoopFunction) -> int:
+    return math.prod(max(symbol.typical, 1) for symbol in kernel.symbols)
 
 
 def _fuse(function: Function, kernels: _Kernels) -> Function:
@@ -85,10 +100,11 @@ def _fuse(function: Function, kernels: _Kernels) -> Function:
                 if isinstance(n, Call)
             ]
             if not all(attribute(member, SAME_BYTES) for member in members):
-                name, kernel, inputs = _outline(members)
-                args = (*kernel.symbols, *(moved[value] for value in inputs))
+                name, group, inputs = _outline(members)
+                kernel, sizes = kernels.add(name, group)
+                args = (*sizes, *(moved[value] for value in inputs))
                 span = merge_spans(member.span for member in members)
-                new = Call(kernels.add(name, kernel), args, Returns(old.type), span=span)
+                new = Call(kernel, args, Returns(old.type), span=span)
         moved[old] = new
         return new
 
@@ -128,9 +144,8 @@ def _outline(members: list[Call]) -> tuple[str, Function, list[Expr]]:
             if arg not in inner and not isinstance(arg.type, ScalarType):
                 inner[arg] = params[arg] = Var(_role(arg, member, first=not params), arg.type)
         inner[member] = map_children(member, lambda arg: inner.get(arg, arg), within=Expr)
-    body = inner[members[-1]]
-    symbols = tuple(var for var in free_variables(body) if isinstance(var, Symbol))
-    return _name(members), Function(symbols, tuple(params.values()), body, fused=True), list(params)
+    group = Function((), tuple(params.values()), inner[members[-1]], fused=True)
+    return _name(members), group, list(params)
 
 
 def _role(value: Expr, user: Call, *, first: bool) -> str:

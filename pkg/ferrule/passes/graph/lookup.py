@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from ferrule.errors import InputError
@@ -31,6 +31,13 @@ def find_variable(key: str | Var, variables: Sequence[V], kind: str) -> V:
         names = [var.name for var in variables]
         if name in names:
             raise InputError(f"the variable {name!r} is another function's")
-        choices = ", ".join(map(repr, difflib.get_close_matches(name, names) or names)) or "none"
-        raise InputError(f"there is no {kind} {name!r}; the function has {choices}")
+        raise InputError(
+            f"there is no {kind} {name!r}; the function has {suggestions(name, names)}"
+        )
     return found[0]
+
+
+def suggestions(name: str, known: Iterable[str]) -> str:
+    """The names that are like a mistaken one, or else all of them."""
+    names = list(dict.fromkeys(known))
+    return ", ".join(map(repr, difflib.get_close_matches(name, names) or names)) or "none"

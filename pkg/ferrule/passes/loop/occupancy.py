@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from ferrule.arith import estimate
 from ferrule.ir import Allocate, Call, Dim, Module, Node, Span, Stmt, Symbol, as_expr, transform
 from ferrule.ir.machine import WORKERS
+from ferrule.ir.sizes import DerivedSize
 from ferrule.passes.loop.memory import layout_of_main
 
 
@@ -36,6 +37,8 @@ def tenants(
     """What planning will put in the arena. An open size that `sizes` lacks takes its bound."""
 
     def known(_: Node, node: Node) -> Node:
+        if isinstance(node, DerivedSize):
+            return as_expr(estimate(node.definition))
         if isinstance(node, Symbol) and (size := sizes.get(node.name, node.high)) is not None:
             return as_expr(size)
         return as_expr(workers) if isinstance(node, Call) and node.op is WORKERS else node

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter
 
 from ferrule.arith import is_index
-from ferrule.core import StructuralKey, children, free_variables, map_children, transform
+from ferrule.core import children, free_variables, map_children
 from ferrule.ir import (
     Block,
     BufferType,
     Builder,
     Call,
-    Check,
     Conditional,
     Effect,
     Expr,
@@ -21,7 +19,6 @@ from ferrule.ir import (
     Load,
     LoopFunction,
     Module,
-    Node,
     ScalarType,
     Stmt,
     Var,
@@ -34,8 +31,9 @@ from ferrule.ir import (
 )
 from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import LANE, SPLAT, splat
+from ferrule.passes.loop.size_variables import with_size_variables
 from ferrule.passes.loop.statements import expand, map_blocks
-from ferrule.rewrite.source_info import CODE, subgraph
+from ferrule.rewrite.source_info import subgraph
 
 _DEEPEST_INLINE = 4
 _LARGEST_REPEATED_INDEX = 60
@@ -55,28 +53,7 @@ _NOUNS: dict[object, str] = {
 
 def sequence_expressions(module: Module) -> Module:
     """Names values that are shared or deeply nested, and writes `VectorOf` as a loop."""
-    return module.map(LoopFunction, lambda f: f.replace(body=_block(_with_named_sizes(f))))
-
-
-def _with_named_sizes(function: LoopFunction) -> Block:
-    """Divides the open sizes once, after the checks that keep them in range."""
-    body, symbols = function.body.body, set(function.symbols)
-    checks = tuple(itertools.takewhile(lambda statement: isinstance(statement, Check), body))
-    b, names = Builder(), dict[StructuralKey, Var]()
-
-    def visit(old: Node, new: Node) -> Node:
-        match old:
-            case Call(ew.floor_divide, (size, Literal())) if is_index(old):
-                if (free := free_variables(size)) and symbols.issuperset(free):
-                    if (key := StructuralKey(old)) not in names:
-                        names[key] = b.let(f"{free[0].name}_part", old)
-                    return names[key]
-        return new
-
-    rest = transform(body[len(checks) :], visit, CODE) if symbols else ()
-    return (
-        function.body.replace(body=(*checks, *b.finish().body, *rest)) if names else function.body
-    )
+    return module.map(LoopFunction, lambda f: f.replace(body=_block(with_size_variables(f))))
 
 
 def _block(block: Block) -> Block:

@@ -32,7 +32,7 @@ from ferrule.ir import (
 from ferrule.ir.machine import TRACE, Named
 from ferrule.ops.calls import sizes_passed
 from ferrule.ops.control import WITH_SIZES, Branches, Repetition, Sizes, split_arguments, split_body
-from ferrule.passes.graph.dataflow import defined_sizes, tensor_calls
+from ferrule.passes.graph.dataflow import defined_sizes, late_sizes_of, tensor_calls
 from ferrule.passes.graph.fusion import storage_of
 from ferrule.passes.lower.control import lower_branch, lower_loop
 from ferrule.passes.lower.cost import kernel_cost
@@ -72,10 +72,6 @@ def _bodies(call: Call) -> tuple[GlobalVar, ...]:
     return ()
 
 
-def _late_sizes(function: Function) -> list[Symbol]:
-    return [size for call in split_body(function.body)[0] for size in defined_sizes(call)]
-
-
 def _slot(value: Expr) -> _Slot:
     owner = storage_of(value)
     return (owner.source, owner.position) if isinstance(owner, TupleItem) else (owner, 0)
@@ -84,7 +80,7 @@ def _slot(value: Expr) -> _Slot:
 def _lower(
     functions: Mapping[str, Function | LoopFunction], name: str, function: Function
 ) -> LoopFunction:
-    results, late = unpack(split_body(function.body)[1]), set(_late_sizes(function))
+    results, late = unpack(split_body(function.body)[1]), set(late_sizes_of(function))
     if not all(isinstance(value.type, TensorType) for value in (*function.params, *results)):
         raise IRError("a graph function takes tensors, and gives one or a flat tuple of them")
     names = function.result_names or [f"output_{i}" for i in range(len(results))]
@@ -111,7 +107,7 @@ class _Lowering:
         self._b, self._functions, self._function = b, functions, function
         self._buffers: dict[_Slot, Expr] = {}
         self._unchecked = list(function.requires)
-        self._undefined = set(_late_sizes(function))
+        self._undefined = set(late_sizes_of(function))
 
     def run(self, inputs: Sequence[Expr], outputs: Sequence[Expr | None]) -> list[Stored]:
         """Computes the results, each into its output if it has one, and says where they are."""
@@ -207,7 +203,7 @@ class _Lowering:
                 if isinstance(size, Symbol):
                     known.setdefault(size, actual)
         # The function may be inlined again, and a symbol can be defined only once.
-        known.update((size, size.replace()) for size in _late_sizes(callee))
+        known.update((size, size.replace()) for size in late_sizes_of(callee))
         instance = substitute_sizes(callee.replace(symbols=()), known)
         outputs = [None if place is None else place.data for place in places]
         return _Lowering(self._b, self._functions, instance).run([x.data for x in args], outputs)

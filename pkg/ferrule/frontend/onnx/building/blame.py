@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import onnx
 
 from ferrule.errors import DTypeError, FerruleError, InternalError, IRError, MisfitError, ModelError
-from ferrule.frontend.onnx.building.refusals import BlockedError
+from ferrule.frontend.onnx.building.refusals import Interruption
 from ferrule.frontend.onnx.reading.schemas import objection
 from ferrule.ir import Expr, NodeSpan
 
@@ -45,7 +45,7 @@ def converting(
     """
     try:
         yield
-    except (InternalError, BlockedError, MemoryError, OSError):
+    except (InternalError, Interruption, MemoryError, OSError):
         raise
     except Exception as error:
         if isinstance(error, FerruleError) and not isinstance(error, IRError):

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
-
-from ferrule.arith import can_prove, larger, same, simplify, smaller, substitute_sizes
-from ferrule.core import StructuralKey, children
+from ferrule.arith import Analyzer, same
+from ferrule.core import StructuralKey, structural_equal
 from ferrule.errors import ModelError
-from ferrule.ir import Call, Dim, Expr, Shape, Symbol, as_expr, post_order, show
+from ferrule.frontend.onnx.building.derived_sizes import named
+from ferrule.frontend.onnx.building.facts import are_equal, at_least, holds
+from ferrule.frontend.onnx.building.frames import frame
+from ferrule.frontend.onnx.building.ties import resolved, ties
+from ferrule.ir import Call, Check, Dim, Expr, Literal, Shape, post_order, show, where
 from ferrule.ir import elementwise as ew
-from ferrule.ops import broadcast_to
+from ferrule.ir.sizes import DerivedSize
+from ferrule.ops import broadcast_to, slice_axis
+from ferrule.ops.declaration import with_item
+from ferrule.ops.views import restate, with_rank
 
 
 def common_shape(*shapes: Shape) -> Shape:
@@ -26,42 +30,65 @@ def common_shape(*shapes: Shape) -> Shape:
             elif isinstance(size, int):
                 raise ModelError(f"cannot broadcast {' with '.join(map(show, shapes))}")
             elif not isinstance(known, int):
-                result[axis] = _stretched([*_sources(known), *_sources(size)])
-    return tuple(result)
+                result[axis] = _common_size(known, size)
+    return resolved(tuple(result))
 
 
-def _stretched(sizes: Sequence[Dim]) -> Dim:
-    """What open sizes broadcast to: the largest, unless one is 0."""
-    ordered = sorted({StructuralKey(size): size for size in sizes}.values(), key=show)
-    # A slice clamps its size at 0, which changes nothing if another tensor has the unclamped one.
-    clamped = {StructuralKey(larger(size, 0)) for size in ordered if not can_prove(size >= 0)}
-    ordered = [size for size in ordered if StructuralKey(size) not in clamped]
-    largest = functools.reduce(larger, ordered)
-    if len(ordered) == 1 or all(_is_empty_only_with(size, largest) for size in ordered):
-        return largest
-    return smaller(largest, largest * functools.reduce(smaller, ordered))
+def _common_size(a: Expr, b: Expr) -> Dim:
+    """What two open sizes broadcast to."""
+    if not ties().equate(a, b):
+        ties().rely_on(resolved((a, b)), lambda pair: _outlasting(*pair) is not None)
+    a, b = sorted(resolved((a, b)), key=_intricacy)
+    size = _outlasting(a, b)
+    return named(where(ew.equal(a, 1), b, a)) if size is None else size
 
 
-def _is_empty_only_with(size: Dim, other: Dim) -> bool:
-    """Whether `size` is 0 only when `other` is, as a slice of the first positions is."""
-    symbols = [node for node in post_order(size) if isinstance(node, Symbol) and node.low == 0]
-    positive = substitute_sizes(as_expr(size), {s: s.replace(low=1) for s in symbols})
-    emptied = (simplify(substitute_sizes(as_expr(other), {symbol: 0})) for symbol in symbols)
-    return can_prove(positive > 0) and all(rest == 0 for rest in emptied)
+def _intricacy(size: Expr) -> tuple[int, int, str]:
+    nodes = post_order(size, within=Expr)
+    return sum(isinstance(node, DerivedSize) for node in nodes), len(nodes), show(size)
 
 
-def _sources(size: Dim) -> list[Dim]:
-    """The sizes that `size` was stretched from, so that stretching it again adds no terms."""
+def _outlasting(a: Expr, b: Expr) -> Expr | None:
+    """One of two sizes that is sure to be the result, as it is 1 only if the other is."""
+    for size, other in ((a, b), (b, a)):
+        if _sources(other) <= _sources(size) or Analyzer().common_factor(size) > 1:
+            return size
+        if holds(size > 1) or holds((other >= 1) & (other <= size), at_least(size, 1)):
+            return size
+    return None
 
-    def largest_of(value: Expr) -> list[Dim]:
-        is_maximum = isinstance(value, Call) and value.op is ew.maximum
-        return [s for x in children(value, Expr) for s in largest_of(x)] if is_maximum else [value]
 
-    if isinstance(size, Call) and size.op in (ew.minimum, ew.maximum):
-        for part in (size, *size.args):
-            if len(found := largest_of(part)) > 1 and same(_stretched(found), size):
-                return found
-    return [size]
+def _sources(size: Expr) -> set[StructuralKey]:
+    """The sizes that `size` is the broadcast of."""
+    found, pending = set(), [size]
+    while pending:
+        part = pending.pop()
+        match part.definition if isinstance(part, DerivedSize) else None:
+            case Call(ew.select, (Call(ew.equal, (tested, Literal(1))), b, a)) if same(tested, a):
+                pending += [a, b]
+            case _:
+                found.add(StructuralKey(part))
+    return found
+
+
+def stretched(x: Expr, shape: Shape) -> Expr:
+    """`x` broadcast to `shape`. An open axis that cannot be stretched keeps its plain stride."""
+    x = with_rank(x, len(shape)) if x.rank < len(shape) else x
+    message = f"cannot broadcast {show(x.shape)} to {show(shape)}"
+    for axis, (own, size) in enumerate(zip(resolved(x.shape), shape, strict=False)):
+        if x.shape[axis] is size or (isinstance(own, int) and own is x.shape[axis]):
+            continue
+        if _are_alike(own, size):
+            x = restate(x, with_item(x.shape, axis, size))
+        elif holds(own > 1, at_least(size, 2)):
+            frame().checks.append(Check(ew.equal(own, size) | ew.equal(own, 1), message))
+            x = slice_axis(x, axis, 0, size)
+    return broadcast_to(x, shape)
+
+
+def _are_alike(a: Dim, b: Dim) -> bool:
+    both_open = isinstance(a, Expr) and isinstance(b, Expr)
+    return (both_open and _sources(a) == _sources(b)) or are_equal(a, b)
 
 
 def aligned(*values: Expr, but_last: int = 0) -> list[Expr]:
@@ -71,8 +98,7 @@ def aligned(*values: Expr, but_last: int = 0) -> list[Expr]:
     def align(value: Expr) -> Expr:
         rank = max(value.rank - but_last, 0)
         sizes = zip(value.shape[:rank], common[len(common) - rank :], strict=True)
-        return broadcast_to(
-            value, (*(1 if own == 1 else n for own, n in sizes), *value.shape[rank:])
-        )
+        shape = (*(1 if own == 1 else n for own, n in sizes), *value.shape[rank:])
+        return value if structural_equal(shape, value.shape) else stretched(value, shape)
 
     return list(map(align, values))

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import onnx
 
 from ferrule.errors import ModelError, UnsupportedError
 from ferrule.frontend.onnx.building.blame import converting
-from ferrule.frontend.onnx.building.refusals import BlockedError, Refusals
+from ferrule.frontend.onnx.building.forks import Path
+from ferrule.frontend.onnx.building.refusals import Refusals
 from ferrule.frontend.onnx.building.registry import find_converter
+from ferrule.frontend.onnx.building.results import node_results
+from ferrule.frontend.onnx.building.scopes import Scope, names_read, opsets_of
 from ferrule.frontend.onnx.building.symbolic import evaluated
 from ferrule.frontend.onnx.reading.files import OnnxFile
-from ferrule.frontend.onnx.reading.limits import Budget, check_tensor
+from ferrule.frontend.onnx.reading.limits import Budget
 from ferrule.frontend.onnx.reading.schemas import (
     domain_of,
     find_schema,
@@ -27,64 +30,6 @@ from ferrule.frontend.onnx.reading.schemas import (
 from ferrule.ir import Expr, NodeSpan, constant, located_at
 
 OLDEST_OPSET = 7
-
-
-@dataclass(frozen=True)
-class Scope:
-    """What the nodes of one graph or function body can see.
-
-    Attributes:
-        opsets: The version of each domain.
-        values: Its own values, then those of the graphs around it. One that was refused is None.
-        absent: The inputs that a function's caller left out.
-        attributes: The attributes that a function's caller gave, or their defaults.
-        callers: The nodes whose functions are being inlined, outermost first.
-        standard: Whether the body is ONNX's own, whose nodes mean nothing to the user.
-    """
-
-    opsets: Mapping[str, int]
-    values: ChainMap[str, Expr | None] = field(default_factory=ChainMap)
-    absent: frozenset[str] = frozenset()
-    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
-    callers: tuple[NodeSpan, ...] = ()
-    standard: bool = False
-
-    def __getitem__(self, name: str) -> Expr:
-        if name not in self.values:
-            raise ModelError(f"{name!r} is used before anything defines it")
-        if (value := self.values[name]) is None:
-            raise BlockedError
-        return value
-
-    def span(self, node: onnx.NodeProto, position: int) -> NodeSpan:
-        """Where the user would look for a node."""
-        if self.standard:
-            return self.callers[-1]
-        if not self.callers:
-            return NodeSpan(node.op_type, node.name, position)
-        caller = self.callers[-1]
-        outer = caller.name or f"{caller.op_type}#{caller.position}"
-        return NodeSpan(node.op_type, f"{outer}/{node.name or f'#{position}'}", position)
-
-    def resolved(self, node: onnx.NodeProto) -> onnx.NodeProto:
-        """`node` with the caller's attributes in place, and without the inputs that it left out."""
-        if not self.callers:
-            return node
-        result = onnx.NodeProto()
-        result.CopyFrom(node)
-        result.input[:] = ["" if name in self.absent else name for name in node.input]
-        del result.attribute[:]
-        for attribute in node.attribute:
-            reference = attribute.ref_attr_name
-            if (given := self.attributes.get(reference) if reference else attribute) is not None:
-                result.attribute.append(given)
-                result.attribute[-1].name = attribute.name
-        return result
-
-
-def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    """The version of each domain."""
-    return {domain_of(entry.domain): entry.version for entry in imports}
 
 
 @dataclass(frozen=True)
@@ -125,13 +70,22 @@ class GraphImporter:
         """Adds the values of a graph's nodes to `scope`, which has its inputs and initializers."""
         for sparse in graph.sparse_initializer:
             scope.values[sparse.values.name] = constant(self.file.dense(sparse), copy=False)
-        self._nodes(graph.node, scope)
+        self._nodes(graph.node, scope, [info.name for info in graph.output])
 
-    def _nodes(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> None:
+    def _nodes(self, nodes: Sequence[onnx.NodeProto], scope: Scope, outputs: Sequence[str]) -> None:
+        @functools.cache
+        def last_readers() -> dict[str, int]:
+            last = {name: i for i, node in enumerate(nodes) for name in names_read(node)}
+            return last | dict.fromkeys(outputs, len(nodes))
+
+        def is_read_after(position: int, name: str) -> bool:
+            return last_readers().get(name, 0) > position
+
+        path = Path(self._located, self._refusals, scope)
         with self._budget.body(len(nodes)):
-            for position, node in enumerate(nodes):
-                results = self._located(node, scope, scope.span(node, position))
-                scope.values.update(zip(node.output, results, strict=False))
+            for i, node in enumerate(nodes):
+                path.step(node, scope.span(node, i), functools.partial(is_read_after, i))
+            path.finish(outputs.__contains__)
 
     def _located(self, node: onnx.NodeProto, scope: Scope, span: NodeSpan) -> Sequence[Expr | None]:
         results: Sequence[Expr | None] = [None] * len(node.output)
@@ -152,12 +106,11 @@ class GraphImporter:
         if convert := find_converter(domain_of(node.domain), node.op_type, opset):
             _refuse_attributes(node, convert.unknown_attributes(names))
             attributes = {a.name: self._attribute(a, scope) for a in node.attribute}
-            inputs = _inputs(node, scope)
+            inputs, count = _inputs(node, scope), len(_given(node.output))
             with converting(node, schema, inputs, span):
-                results = convert(inputs, attributes, len(_given(node.output)))
-                for result in results:
-                    check_tensor(span, result.dtype, result.shape)
-                return list(map(evaluated, results))
+                build = functools.partial(convert, attributes=attributes, outputs=count)
+                is_control = any(isinstance(value, Subgraph) for value in attributes.values())
+                return node_results(build, inputs, span, can_retry=not is_control)
         if schema is None or not has_body(schema):
             raise UnsupportedError(f"the operator {operator_name(node)} is not supported")
         _refuse_attributes(node, [name for name in names if name not in schema.attributes])
@@ -187,7 +140,7 @@ class GraphImporter:
             scope.values[own] = None
             with self._refusals.at(span):
                 scope.values[own] = caller[name]
-        self._nodes(body.node, scope)
+        self._nodes(body.node, scope, list(body.output))
         # A body that is made for one node leaves out the outputs that the node does.
         skips = standard and len(body.output) < len(node.output)
         names = iter(body.output)

@@ -30,7 +30,11 @@ class RefusedModelError(UnsupportedError):
     rank_inputs: tuple[str, ...]
 
 
-class BlockedError(Exception):
+class Interruption(Exception):  # noqa: N818
+    """Ends a node's conversion early, through no fault of the node or of its converter."""
+
+
+class BlockedError(Interruption):
     """A value is missing because of a refusal that is already recorded."""
 
 
@@ -40,6 +44,16 @@ class Refusals:
     def __init__(self) -> None:
         self._reasons: dict[str, list[str]] = {}
         self._rank_inputs: dict[str, None] = {}
+        self._is_raising = False
+
+    @contextmanager
+    def raising(self) -> Iterator[None]:
+        """A block that only tries something, so that a refusal ends all of it and is not kept."""
+        before, self._is_raising = self._is_raising, True
+        try:
+            yield
+        finally:
+            self._is_raising = before
 
     @contextmanager
     def at(self, place: object) -> Iterator[None]:
@@ -47,8 +61,11 @@ class Refusals:
         try:
             yield
         except BlockedError:
-            pass
+            if self._is_raising:
+                raise
         except UnsupportedError as error:
+            if self._is_raising:
+                raise
             self._reasons.setdefault(str(error), []).append(str(place))
             if isinstance(error, RankInputError):
                 self._rank_inputs.update(dict.fromkeys(error.inputs))

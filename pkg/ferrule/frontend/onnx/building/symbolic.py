@@ -11,13 +11,15 @@ import itertools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 
 import numpy as np
 
-from ferrule.arith import Analyzer, can_prove
+from ferrule.arith import Analyzer, is_index
 from ferrule.core import map_children, post_order
 from ferrule.errors import ModelError, UnsupportedError
+from ferrule.frontend.onnx.building.ambient import Ambient
+from ferrule.frontend.onnx.building.derived_sizes import named
+from ferrule.frontend.onnx.building.facts import decided, holds, narrowed
 from ferrule.frontend.onnx.building.late_sizes import late_sizes
 from ferrule.frontend.onnx.building.refusals import RankInputError
 from ferrule.ir import (
@@ -34,8 +36,8 @@ from ferrule.ir import (
     Symbol,
     TensorType,
     Var,
-    as_dim,
     as_expr,
+    boolean,
     cast,
     i32,
     i64,
@@ -82,25 +84,22 @@ class Evaluator:
         self._initializers: dict[Expr, Constant] = {}
         self.pinned: dict[Expr, Constant] = {}
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        """Makes this the evaluator that converters ask, within a block."""
-        token = _active.set(self)
-        try:
-            yield
-        finally:
-            _active.reset(token)
-
     def __call__(self, root: Expr) -> Expr:
         """`root` with all that can be worked out replaced."""
         return _propagate(root, self._done)
 
+    def has_seen(self, value: Expr) -> bool:
+        """Whether `value` has been worked out already, as far as it can be."""
+        return value in self._done
+
     @contextmanager
-    def noting_new(self) -> Iterator[set[Expr]]:
-        """Gives a set that, after the block, has the values that were first seen inside it."""
-        new, before = set[Expr](), len(self._done)
-        yield new
-        new.update(itertools.islice(reversed(self._done), len(self._done) - before))
+    def noting_new(self, new: set[Expr]) -> Iterator[None]:
+        """Adds to `new` the values that are first seen inside a block."""
+        before = len(self._done)
+        try:
+            yield
+        finally:
+            new.update(itertools.islice(reversed(self._done), len(self._done) - before))
 
     def parameter(self, name: str, data: Constant) -> Var:
         """A variable for an initializer, which is pinned to `data` if its value is ever needed."""
@@ -122,17 +121,12 @@ class Evaluator:
         return _propagate(root, dict(self.pinned)) if self.pinned else root
 
 
-_active: ContextVar[Evaluator] = ContextVar("evaluator")
-
-
-def evaluator() -> Evaluator:
-    """That of the model that is being imported."""
-    return _active.get()
+evaluator = Ambient[Evaluator]("evaluator")
 
 
 def evaluated(value: Expr) -> Expr:
     """`value` with all that can be worked out replaced."""
-    return _active.get()(value)
+    return evaluator()(value)
 
 
 def _propagate(root: Expr, done: dict[Expr, Expr]) -> Expr:
@@ -162,12 +156,18 @@ def _evaluate(call: Call) -> Expr | None:
     analyzer = Analyzer()
     try:
         operands = [_operand(arg, analyzer) for arg in call.args]
-        values = [analyzer.simplify(_element(call, at, operands)) for at in np.ndindex(*sizes)]
+        values = [_shortened(_element(call, at, operands)) for at in np.ndindex(*sizes)]
     except _OpaqueError:
         return None
-    result = Scalars(tuple(map(as_dim, values)), call.dtype, tuple(sizes))()
+    result = Scalars(tuple(values), call.dtype, tuple(sizes))()
     folded = fold(result)
     return result if folded is None else folded
+
+
+def _shortened(element: Expr) -> Dim:
+    if is_index(element):
+        return named(element)
+    return decided(element) if element.dtype is boolean else narrowed(element)
 
 
 def _is_quantized_weight(value: Expr) -> bool:
@@ -230,7 +230,7 @@ def _element(call: Call, at: tuple[int, ...], operands: list[Operand]) -> Expr:
         return cast(result, index) if result.dtype is i32 else result
     if args[-1].dtype is not index or call.op in _ON_INDICES:
         return call.replace(args=args)
-    if call.op in _WHEN_NATURAL and all(can_prove(arg >= 0) for arg in args):
+    if call.op in _WHEN_NATURAL and all(holds(arg >= 0) for arg in args):
         return _WHEN_NATURAL[call.op](*args)
     raise _OpaqueError
 
@@ -253,7 +253,7 @@ def sizes_in(
         raise ModelError(f"its {role} must be integers, got {show(value.type)}")
     if 0 in value.shape:
         return []
-    value = _active.get().force(value)
+    value = evaluator().force(value)
     if not all(isinstance(size, int) for size in value.shape):
         raise _rank_error(value, f"the length of its {role} decides a rank, so it must be fixed")
     match value:
@@ -286,7 +286,7 @@ def axes_in(value: Expr, role: str = "axes") -> list[int]:
     """The elements of a tensor that names axes, which no build can leave open."""
     if 0 in value.shape:
         return []
-    value = _active.get().force(value)
+    value = evaluator().force(value)
     if not isinstance(value, Constant):
         raise _rank_error(value, f"its {role} must be constant")
     return [int(n) for n in value.array.flat]
@@ -294,7 +294,7 @@ def axes_in(value: Expr, role: str = "axes") -> list[int]:
 
 def known_data(value: Expr) -> Array | None:
     """The data of a tensor, if it can be known at compile time."""
-    value = _active.get().force(value)
+    value = evaluator().force(value)
     return value.array if isinstance(value, Constant) else None
 
 
@@ -317,5 +317,5 @@ def advice(value: Expr) -> str:
     if names := [repr(source.name) for source in _sources(value)]:
         return f"; pass the input{'s' * (len(names) > 1)} {', '.join(names)} in `params`"
     nodes = post_order(value)
-    names = [repr(node.name) for node in nodes if isinstance(node, Symbol)]
+    names = list(dict.fromkeys(repr(node.name) for node in nodes if isinstance(node, Symbol)))
     return f"; fix {', '.join(names)} in `dims`" if names else ""

@@ -5,35 +5,39 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ferrule import ops
-from ferrule.arith import larger, same
+from ferrule.arith import larger
 from ferrule.errors import ModelError, UnsupportedError
+from ferrule.frontend.onnx.building.branches import (
+    UnevenRanksError,
+    assuming,
+    check_dtypes,
+    either,
+    results_of,
+)
+from ferrule.frontend.onnx.building.derived_sizes import named
 from ferrule.frontend.onnx.building.draws import drawing_at
 from ferrule.frontend.onnx.building.graphs import Subgraph
 from ferrule.frontend.onnx.building.late_sizes import late_sizes
-from ferrule.frontend.onnx.building.outlining import Trace, outliner, trace
+from ferrule.frontend.onnx.building.outlining import Trace, outliner
 from ferrule.frontend.onnx.building.registry import converter
-from ferrule.frontend.onnx.building.symbolic import advice, evaluated, known_data, sizes_in
+from ferrule.frontend.onnx.building.symbolic import evaluated, known_data, sizes_in
 from ferrule.frontend.onnx.building.tensors import Ints, flipped, scalar, stack
+from ferrule.frontend.onnx.building.ties import ties
 from ferrule.ir import (
     Call,
-    Check,
     Dim,
     Expr,
     Symbol,
     TensorType,
     TupleType,
-    as_expr,
     boolean,
     constant,
     i64,
     post_order,
     show,
     tensor,
-    unpack,
 )
-from ferrule.ops.checks import Checked
-from ferrule.ops.control import Branches, Repetition, branch, repeat
-from ferrule.ops.creation import Scalars
+from ferrule.ops.control import Repetition, repeat
 from ferrule.ops.declaration import normal_axis
 from ferrule.ops.indexing import Gather
 
@@ -42,12 +46,6 @@ def _condition(value: Expr) -> Expr:
     if value.dtype is not boolean:
         raise ModelError(f"its condition must be a bool, got {show(value.type)}")
     return evaluated(scalar(value))
-
-
-def _results(call: Call, defines: Sequence[Symbol]) -> list[Expr]:
-    if defines:
-        late_sizes().frame.definitions.append(call)
-    return list(unpack(call))
 
 
 @converter("If")
@@ -60,55 +58,17 @@ def if_(condition: Expr, *, then_branch: Subgraph, else_branch: Subgraph) -> lis
     if (taken := known_data(condition)) is not None:
         return then_branch() if taken else else_branch()
     try:
-        then = trace(then_branch)
+        then = Trace(then_branch)
     except ModelError as error:
-        return _assuming(~condition, else_branch, f"its first branch cannot run: {error}")
+        return assuming(~condition, Trace(else_branch), f"its first branch cannot run: {error}")
     try:
-        otherwise = trace(else_branch)
+        otherwise = Trace(else_branch)
     except ModelError as error:
-        return _assuming(condition, then_branch, f"its second branch cannot run: {error}")
-    if [y.dtype for y in then.results] != [y.dtype for y in otherwise.results]:
-        raise ModelError("its branches must give the same number of outputs, of the same dtypes")
-    if [y.rank for y in then.results] == [y.rank for y in otherwise.results]:
-        return _branch(condition, then, otherwise)
-    message = f"its branches give different ranks, so only one can be compiled{advice(condition)}"
-    if _on_sizes(condition) is None:
-        raise UnsupportedError(message)
-    # Exporters write this for "drop the axis if its size is 1", where they always find that it is.
-    return _assuming(condition, then_branch, message)
-
-
-def _on_sizes(condition: Expr) -> Expr | None:
-    """The condition as a scalar expression, if it follows from open sizes alone."""
-    match evaluated(condition):
-        case Call(attrs=Scalars((value,))):
-            return as_expr(value, boolean)
-    return None
-
-
-def _assuming(condition: Expr, taken: Subgraph, message: str) -> list[Expr]:
-    if (holds := _on_sizes(condition)) is None:
-        return [Checked(message)(result, condition) for result in taken()]
-    late_sizes().frame.checks.append(Check(holds, message))
-    return taken()
-
-
-def _branch(condition: Expr, then: Trace, otherwise: Trace) -> list[Expr]:
-    defines: list[Symbol] = []
-
-    def joined(a: Dim, b: Dim) -> Dim:
-        if same(a, b) and not then.is_inner(a):
-            return a
-        defines.append(late_sizes().symbol("size", high=larger(a, b)))
-        return defines[-1]
-
-    types = tuple(
-        TensorType(a.dtype, tuple(map(joined, a.shape, b.shape)))
-        for a, b in zip(then.results, otherwise.results, strict=True)
-    )
-    (first, second), sizes, captures = outliner().outline({"then": then, "otherwise": otherwise})
-    attrs = Branches(tuple(defines), first, second, TupleType(types))
-    return _results(Call(branch, (*sizes, condition, *captures), attrs), defines)
+        return assuming(condition, then, f"its second branch cannot run: {error}")
+    check_dtypes(then, otherwise)
+    if [y.rank for y in then.results] != [y.rank for y in otherwise.results]:
+        raise UnevenRanksError(condition, then, otherwise)
+    return either(condition, then, otherwise)
 
 
 Body = Callable[..., Sequence[Expr]]
@@ -125,15 +85,15 @@ def _settled(body: Body, states: Sequence[Expr]) -> tuple[Trace, dict[tuple[int,
         ]
         step, known = tensor("step", i64, ()), len(varying)
         with drawing_at(step):
-            traced = trace(body, [step, *params])
+            traced = Trace(body, [step, *params])
         if len(traced.results) < len(states):
             raise ModelError(f"its body must give {len(states)} states, got {len(traced.results)}")
         for i, (old, new) in enumerate(zip(params, traced.results, strict=False)):
             if old.dtype is not new.dtype or old.rank != new.rank:
                 error = UnsupportedError if old.dtype is new.dtype else ModelError
                 raise error(f"a step turns a state of {show(old.type)} into {show(new.type)}")
-            for axis in range(old.rank):
-                if not same(old.shape[axis], new.shape[axis]):
+            for axis, sizes in enumerate(zip(old.shape, new.shape, strict=True)):
+                if not (traced.are_equal(*sizes) or ties().equate(*sizes)):
                     varying.setdefault((i, axis), Symbol("state_size"))
         if len(varying) == known:
             return traced, varying
@@ -175,7 +135,7 @@ def _loop(
     attrs = Repetition(
         tuple(defines), name, count, len(states), conditional, TupleType(tuple(types))
     )
-    return _results(Call(repeat, (*sizes, *states, *captures), attrs), defines)
+    return results_of(Call(repeat, (*sizes, *states, *captures), attrs), defines)
 
 
 @converter("Loop")
@@ -188,7 +148,7 @@ def loop(
     count = None
     if limit is not None:
         (count,) = sizes_in(scalar(limit), "trip count", low=0, saturate=True)
-        count = larger(count, 0)
+        count = named(larger(count, 0))
     if len(body.proto.output) <= len(states):
         raise ModelError(f"its body must give a condition and {len(states)} states")
 

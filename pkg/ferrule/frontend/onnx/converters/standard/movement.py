@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from ferrule import ops
 from ferrule.arith import can_prove, ceil_div, larger, same, simplify, smaller
 from ferrule.errors import ModelError
+from ferrule.frontend.onnx.building.derived_sizes import named
+from ferrule.frontend.onnx.building.facts import holds
 from ferrule.frontend.onnx.building.registry import converter, one_of
 from ferrule.frontend.onnx.building.run_time import counts_in, known_sizes, sliced
 from ferrule.frontend.onnx.building.symbolic import axes_in, sizes_in
@@ -31,23 +33,30 @@ def concat(*parts: Expr, axis: int) -> Expr:
     return ops.concat(parts, axis)
 
 
-def _clamped(position: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
+def _position(position: Dim, size: Dim) -> Dim:
+    """A bound of a slice, counted from the front. It may lie outside the axis."""
     if isinstance(position, int) and abs(position) >= _UNBOUNDED and not isinstance(size, int):
-        return high if position > 0 else low
-    if can_prove(position < 0):
-        position = position + size
-    elif not can_prove(position >= 0):
-        position = where(position < 0, position + size, position)
-    return smaller(larger(position, low), high)
+        return size if position > 0 else -1
+    if holds(position < 0):
+        return position + size
+    return (
+        position if holds(position >= 0) else named(where(position < 0, position + size, position))
+    )
 
 
 def _slice_axis(x: Expr, axis: int, start: Dim, end: Dim, step: int) -> Expr:
     size = x.shape[axis]
     most = size + 1 if isinstance(size, int) else _UNBOUNDED
-    step, back = max(-most, min(step, most)), int(step < 0)
-    first, stop = _clamped(start, size, 0, size - back), _clamped(end, size, -back, size - back)
-    count = larger(ceil_div(first - stop if back else stop - first, abs(step)), 0)
-    return ops.slice_axis(x, axis, first, count, step)
+    step, first, stop = max(-most, min(step, most)), _position(start, size), _position(end, size)
+    if step < 0:
+        first, stop = smaller(larger(first, 0), size - 1), larger(stop, -1)
+    else:
+        # As `size - min(size, k)`, the start of the last k elements leaves a count with bounds.
+        from_end = isinstance(start, int) and -_UNBOUNDED < start < 0
+        first = size - smaller(size, -start) if from_end else larger(first, 0)
+        stop = smaller(stop, size)
+    count = named(larger(ceil_div(first - stop if step < 0 else stop - first, abs(step)), 0))
+    return ops.slice_axis(x, axis, 0 if count == 0 else named(first), count, step)
 
 
 def _slice(
@@ -141,11 +150,14 @@ def _pad(x: Expr, pads: Sequence[Dim], axes: Sequence[int], mode: str, fill: Exp
     for axis, first, last in zip(axes, pads, pads[len(axes) :], strict=False):
         axis = normal_axis(axis, x.rank)
         size = x.shape[axis]
+        if holds(first >= 0) and holds(last >= 0):
+            before[axis], after[axis] = first, last
+            continue
         cut = smaller(larger(-first, 0), size)
-        x = ops.slice_axis(x, axis, cut, larger(size - cut - larger(-last, 0), 0))
+        x = ops.slice_axis(x, axis, named(cut), named(larger(size - cut - larger(-last, 0), 0)))
         # Cutting more than there is takes from the padding at the other end.
         added = simplify(size + first + last - x.shape[axis])
-        before[axis] = larger(first + smaller(size + smaller(last, 0), 0), 0)
+        before[axis] = named(larger(first + smaller(size + smaller(last, 0), 0), 0))
         after[axis] = simplify(added - before[axis])
     if mode == "constant":
         return ops.pad(x, before, after, fill)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ferrule import ops
-from ferrule.arith import can_prove, larger, simplify, size_of
-from ferrule.errors import ModelError, UnsupportedError
-from ferrule.frontend.onnx.building.broadcasting import common_shape
+from ferrule.arith import larger, same, size_of
+from ferrule.errors import ModelError
+from ferrule.frontend.onnx.building.broadcasting import common_shape, stretched
+from ferrule.frontend.onnx.building.derived_sizes import named
+from ferrule.frontend.onnx.building.facts import at_least, holds
+from ferrule.frontend.onnx.building.frames import frame
 from ferrule.frontend.onnx.building.registry import converter, one_of
 from ferrule.frontend.onnx.building.run_time import (
     count_in,
@@ -17,11 +22,13 @@ from ferrule.frontend.onnx.building.run_time import (
     reshaped,
     steps_between,
 )
-from ferrule.frontend.onnx.building.symbolic import axes_in, known_data
+from ferrule.frontend.onnx.building.symbolic import advice, axes_in, known_data
 from ferrule.frontend.onnx.building.tensors import positions, scalar
+from ferrule.frontend.onnx.building.ties import ties
 from ferrule.frontend.onnx.reading.files import dtype_of
-from ferrule.ir import Array, Expr, cast, constant, f32, i64, show
+from ferrule.ir import Array, Check, Dim, Expr, cast, constant, f32, i64, show, where
 from ferrule.ir import elementwise as ew
+from ferrule.ir.spans import current_span
 from ferrule.ops.creation import sizes_tensor
 from ferrule.ops.declaration import normal_axis
 
@@ -76,7 +83,7 @@ def range_(start: Expr, limit: Expr, delta: Expr, *, stash_type: int = 1) -> Exp
     bounds = [known_sizes(x, "bounds")[0] for x in (start, limit, delta) if x.dtype.is_integer]
     match bounds:
         case [int() | Expr() as first, int() | Expr() as last, int(step)]:
-            count = larger(-((first - last) // step), 0)
+            count = named(larger(-((first - last) // step), 0))
         case _:
             count = count_in(steps_between(start, limit, delta), "length")
     return start + positions(count, dtype=start.dtype) * delta
@@ -99,12 +106,41 @@ def reshape(x: Expr, shape: Expr, *, allowzero: int = 0) -> Expr:
     if any(size == 0 for size in given[x.rank :]) and not allowzero:
         raise ModelError(f"{show(tuple(given))} copies an axis that {show(x.shape)} does not have")
     sizes = [x.shape[a] if size == 0 and not allowzero else size for a, size in enumerate(given)]
+    sizes = sizes if allowzero else _copying_at_zero(x, sizes)
     if -1 in sizes:
         rest = size_of(tuple(size for size in sizes if size != -1))
         if sizes.count(-1) > 1 or rest == 0:
             raise ModelError(f"{show(tuple(given))} does not determine a shape")
-        sizes[sizes.index(-1)] = simplify(size_of(x.shape) // rest)
+        sizes[sizes.index(-1)] = named(size_of(x.shape) // rest)
     return ops.reshape(x, sizes)
+
+
+def _copying_at_zero(x: Expr, sizes: list[Dim]) -> list[Dim]:
+    """`sizes`, in which an open one that turns out to be 0 stands for the size that `x` has."""
+    doubtful = {
+        axis: ew.equal(size, 0)
+        for axis, (size, own) in enumerate(zip(sizes, x.shape, strict=False))
+        if isinstance(size, Expr) and own != 0 and not _is_empty_only_with(size, own)
+    }
+    count = size_of(x.shape)
+    if doubtful and -1 not in sizes and same(size_of(tuple(sizes)), count):
+        # The sizes fit as they are, so they stand wherever a copy would make the node invalid.
+        if sum(isinstance(size, Expr) or size == 0 for size in sizes) == 1:
+            return sizes
+        copied = (
+            where(doubtful[a], x.shape[a], n) if a in doubtful else n for a, n in enumerate(sizes)
+        )
+        fits = ew.equal(size_of(tuple(copied)), count)
+        doubtful = {axis: is_zero & fits for axis, is_zero in doubtful.items()}
+    message = f"{current_span()} is given a size of 0, and so copies an axis that does not fit here"
+    return [
+        ties().usually(size, doubtful[a], x.shape[a], message) if a in doubtful else size
+        for a, size in enumerate(sizes)
+    ]
+
+
+def _is_empty_only_with(size: Expr, other: Dim) -> bool:
+    return same(size, other) or holds(size > 0, at_least(other, 1))
 
 
 @converter("Flatten")
@@ -113,19 +149,26 @@ def flatten(x: Expr, *, axis: int = 1) -> Expr:
     return ops.reshape(x, (size_of(x.shape[:split]), size_of(x.shape[split:])))
 
 
-@converter("Squeeze")
-def squeeze_1(x: Expr, *, axes: tuple[int, ...] | None = None) -> Expr:
+def _squeezed(x: Expr, axes: Sequence[int] | None) -> Expr:
+    """With no `axes`, the rank would depend on open sizes, so those are taken not to be 1."""
     if axes is None:
-        if not all(isinstance(size, int) or can_prove(size > 1) for size in x.shape):
-            raise UnsupportedError("without axes, its rank would depend on an open size")
+        for size in x.shape:
+            if isinstance(size, Expr) and not holds(ew.not_equal(size, 1)):
+                message = f"it has no axes, and so was compiled for {show(size)} not being 1"
+                frame().checks.append(Check(ew.not_equal(size, 1), message + advice(size)))
         axes = tuple(axis for axis, size in enumerate(x.shape) if size == 1)
     dropped = {normal_axis(axis, x.rank) for axis in axes}
     return ops.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
+@converter("Squeeze")
+def squeeze_1(x: Expr, *, axes: tuple[int, ...] = ()) -> Expr:
+    return _squeezed(x, axes or None)
+
+
 @converter("Squeeze", since=13)
 def squeeze(x: Expr, axes: Expr | None = None) -> Expr:
-    return squeeze_1(x, axes=None if axes is None else tuple(axes_in(axes)))
+    return _squeezed(x, None if axes is None else axes_in(axes))
 
 
 @converter("Unsqueeze")
@@ -146,4 +189,4 @@ def expand(x: Expr, shape: Expr) -> Expr:
     known = known_sizes(shape, "shape")
     if None in known:
         return expanded(x, shape, known)
-    return ops.broadcast_to(x, common_shape(x.shape, tuple(counts_in(shape, "shape"))))
+    return stretched(x, common_shape(x.shape, tuple(counts_in(shape, "shape"))))

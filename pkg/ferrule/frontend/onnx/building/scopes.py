@@ -1,0 +1,85 @@
+"""The names that a graph's nodes read, and the values that they stand for."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import onnx
+
+from ferrule.errors import ModelError
+from ferrule.frontend.onnx.building.refusals import BlockedError
+from ferrule.frontend.onnx.building.symbolic import evaluated
+from ferrule.frontend.onnx.building.ties import with_resolved_sizes
+from ferrule.frontend.onnx.reading.schemas import domain_of
+from ferrule.ir import Expr, NodeSpan
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the nodes of one graph or function body can see.
+
+    Attributes:
+        opsets: The version of each domain.
+        values: Its own values, then those of the graphs around it. One that was refused is None.
+        absent: The inputs that a function's caller left out.
+        attributes: The attributes that a function's caller gave, or their defaults.
+        callers: The nodes whose functions are being inlined, outermost first.
+        standard: Whether the body is ONNX's own, whose nodes mean nothing to the user.
+    """
+
+    opsets: Mapping[str, int]
+    values: ChainMap[str, Expr | None] = field(default_factory=ChainMap)
+    absent: frozenset[str] = frozenset()
+    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+    callers: tuple[NodeSpan, ...] = ()
+    standard: bool = False
+
+    def __getitem__(self, name: str) -> Expr:
+        if name not in self.values:
+            raise ModelError(f"{name!r} is used before anything defines it")
+        if (value := self.values[name]) is None:
+            raise BlockedError
+        return evaluated(with_resolved_sizes(value))
+
+    def span(self, node: onnx.NodeProto, position: int) -> NodeSpan:
+        """Where the user would look for a node."""
+        if self.standard:
+            return self.callers[-1]
+        if not self.callers:
+            return NodeSpan(node.op_type, node.name, position)
+        caller = self.callers[-1]
+        outer = caller.name or f"{caller.op_type}#{caller.position}"
+        return NodeSpan(node.op_type, f"{outer}/{node.name or f'#{position}'}", position)
+
+    def resolved(self, node: onnx.NodeProto) -> onnx.NodeProto:
+        """`node` with the caller's attributes in place, and without the inputs that it left out."""
+        if not self.callers:
+            return node
+        result = onnx.NodeProto()
+        result.CopyFrom(node)
+        result.input[:] = ["" if name in self.absent else name for name in node.input]
+        del result.attribute[:]
+        for attribute in node.attribute:
+            reference = attribute.ref_attr_name
+            if (given := self.attributes.get(reference) if reference else attribute) is not None:
+                result.attribute.append(given)
+                result.attribute[-1].name = attribute.name
+        return result
+
+
+def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    """The version of each domain."""
+    return {domain_of(entry.domain): entry.version for entry in imports}
+
+
+def names_read(node: onnx.NodeProto) -> set[str]:
+    """A node's inputs, and every name that is read inside its bodies."""
+    names, pending = set[str](), [node]
+    for each in pending:
+        names.update(each.input)
+        for attribute in each.attribute:
+            pending += attribute.g.node
+            names.update(info.name for info in attribute.g.output)
+    return names - {""}
