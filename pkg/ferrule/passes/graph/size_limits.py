@@ -100,7 +100,7 @@ def _ceiling(size: Expr, ceilings: dict[Expr, float]) -> float:
                 return float(max(abs(value), 1))
         return ceilings.get(node, None if isinstance(node, Call) else _LARGEST_INDEX)
 
-    return _largest_step(size, known, max)
+    return _largest_step(size, known, lambda a, b: max(a, b))
 
 
 def _magnitude(size: Expr) -> Expr:

@@ -115,10 +115,10 @@ def _with_shapes(module: Module, shapes: Shapes) -> Module:
         if symbol.name in named:
             values.setdefault(symbol, named[symbol.name])
     module = bind_params(module, values)
-    for name, sizes in wanted.items():
+    for name, asked in wanted.items():
         actual = find_variable(name, module[MAIN].params, "input").shape
-        if not structural_equal(actual, tuple(sizes)):
+        if not structural_equal(actual, tuple(asked)):
             raise InputError(
-                f"`shapes` gives {name!r} {show(tuple(sizes))}, but it can only be {show(actual)}"
+                f"`shapes` gives {name!r} {show(tuple(asked))}, but it can only be {show(actual)}"
             )
     return module

@@ -58,7 +58,7 @@ def _outlasting(a: Expr, b: Expr) -> Expr | None:
     return None
 
 
-def _sources(size: Expr) -> set[StructuralKey]:
+def _sources(size: Dim) -> set[StructuralKey]:
     """The sizes that `size` is the broadcast of."""
     found, pending = set(), [size]
     while pending:
@@ -87,8 +87,7 @@ def stretched(x: Expr, shape: Shape) -> Expr:
 
 
 def _are_alike(a: Dim, b: Dim) -> bool:
-    both_open = isinstance(a, Expr) and isinstance(b, Expr)
-    return (both_open and _sources(a) == _sources(b)) or are_equal(a, b)
+    return _sources(a) == _sources(b) or are_equal(a, b)
 
 
 def aligned(*values: Expr, but_last: int = 0) -> list[Expr]:

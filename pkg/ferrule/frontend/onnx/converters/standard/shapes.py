@@ -117,7 +117,7 @@ def reshape(x: Expr, shape: Expr, *, allowzero: int = 0) -> Expr:
 
 def _copying_at_zero(x: Expr, sizes: list[Dim]) -> list[Dim]:
     """`sizes`, in which an open one that turns out to be 0 stands for the size that `x` has."""
-    doubtful = {
+    doubtful: dict[int, Expr] = {
         axis: ew.equal(size, 0)
         for axis, (size, own) in enumerate(zip(sizes, x.shape, strict=False))
         if isinstance(size, Expr) and own != 0 and not _is_empty_only_with(size, own)
