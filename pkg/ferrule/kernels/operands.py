@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ferrule.arith import Analyzer, estimate, simplify, smaller
+from ferrule.core import StructuralKey
 from ferrule.ir import (
     INDEX,
     Address,
@@ -44,12 +45,16 @@ class KernelBuilder(Builder):
 
         An address that is itself read from memory is left out, so all are safe to compute.
         """
-        return [
-            Address(load.buffer, load.index, BufferType(ScalarType(load.dtype), writable=False))
+        loads = {
+            StructuralKey(load): load
             for load in post_order(value, within=Expr)
             if isinstance(load, Load)
             and estimate(product(load.buffer.shape)) * load.dtype.bytes > self.target.l2_bytes // 2
             and not any(isinstance(part, Load) for part in post_order(load.index, within=Expr))
+        }
+        return [
+            Address(load.buffer, load.index, BufferType(ScalarType(load.dtype), writable=False))
+            for load in loads.values()
         ]
 
     def vector(self, dtype: DType) -> ScalarType:

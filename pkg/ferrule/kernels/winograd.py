@@ -138,11 +138,11 @@ class Winograd:
                 with b.unrolled("j", width) as j:
                     loads = (_channels_at(cells[i, j], c, lanes, count) for i in range(height))
                     column = [b.let("d", load) for load in loads]
-                    for row, value in enumerate(transform_input(column)):
+                    for row, value in enumerate(transform_input(b, column)):
                         b.store(half, (row, j), value)
                 with b.unrolled("i", height) as i:
                     for place, value in enumerate(
-                        transform_input([half[i, j] for j in range(width)])
+                        transform_input(b, [half[i, j] for j in range(width)])
                     ):
                         b.store(inputs, (i * width + place, slot * self._products.pitch + c), value)
 
@@ -170,11 +170,11 @@ class Winograd:
         with b.unrolled("j", columns + 2) as j:
             points = (i * (columns + 2) + j for i in range(rows + 2))
             column = [b.let("m", products.vector((point, at), lanes)) for point in points]
-            for row, value in enumerate(transform_output(column, rows)):
+            for row, value in enumerate(transform_output(b, column, rows)):
                 b.store(half, (row, j), value)
         with b.loop("i", smaller(rows, result.shape[1] - top)) as i:
             for place, value in enumerate(
-                transform_output([half[i, j] for j in range(columns + 2)], columns)
+                transform_output(b, [half[i, j] for j in range(columns + 2)], columns)
             ):
                 with b.when(as_expr(left + place) < result.shape[2]):
                     result.write_vector(b, (n, top + i, left + place, f), value, count)

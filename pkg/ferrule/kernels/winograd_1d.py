@@ -92,19 +92,21 @@ def choose_transform(
     """The quickest way to a result of `[n, length, filters]`, or None if direct is as quick."""
     (batch, length, filters), lanes = map(estimate, output), target.lanes(dtype.bits)
     direct = choose_tile(target, dtype, batch * length, filters)
-    best = None
-    best_time = SMALLEST_GAIN * product_cycles(
-        dtype, direct, batch * length, window.taps * channels, filters
-    )
-    for transform in transforms_for(window.taps):
-        patches = transform.patches(output[0], output[1], window.dilations[0])
-        tile, count = choose_tile(target, dtype, patches, filters, padded=True), estimate(patches)
+    (dilation,), vectors = window.dilations, -(-channels // lanes) + -(-filters // lanes)
+
+    def time(transform: Transform) -> float:
+        count = estimate(transform.patches(batch, length, dilation))
+        tile = choose_tile(target, dtype, count, filters, padded=True)
         depth = ((transform.points - 1) * transform.segments + 1) * (channels + _STEPS_A_SEGMENT)
-        vectors = count * transform.points * (-(-channels // lanes) + -(-filters // lanes))
-        total = product_cycles(dtype, tile, count, depth, filters) + vectors * CYCLES_A_POINT
-        if total < best_time:
-            best, best_time = Choice(transform, tile), total
-    return best
+        transforms = count * transform.points * vectors * CYCLES_A_POINT
+        return product_cycles(dtype, tile, count, depth, filters) + transforms
+
+    best = min(transforms_for(window.taps), key=time, default=None)
+    directly = product_cycles(dtype, direct, batch * length, window.taps * channels, filters)
+    if best is None or time(best) >= SMALLEST_GAIN * directly:
+        return None
+    patches = best.patches(output[0], output[1], dilation)
+    return Choice(best, choose_tile(target, dtype, patches, filters, padded=True))
 
 
 @dataclass(frozen=True)
@@ -145,17 +147,19 @@ class Winograd1d:
         self._products = PointProducts(b, packed, self._channels, self._tile)
         self._lanes = b.vector(x.dtype).lanes
         (batch, length, _), (self._dilation,) = result.shape, window.dilations
-        self._count = self._transform.patches(batch, length, self._dilation)
-        self._grid = (batch, self._dilation, self._transform.patches_each(length, self._dilation))
+        each = self._transform.patches_each(length, self._dilation)
+        self._grid = (batch, self._dilation, _named(b, "patches_each", each))
+        count = self._transform.patches(batch, length, self._dilation)
+        self._count, self._typical_count = _named(b, "patches", count), estimate(count)
 
     def emit(self) -> None:
         """Emits the whole result."""
         b, height, products = self._b, self._tile.rows, self._products
-        tiles = ceil_div(self._count, height)
+        tiles = _named(b, "all_tiles", ceil_div(self._count, height))
         most = _TILES_A_BLOCK if products.resident else products.most_tiles
         blocks, parts = self._share_out(tiles, most)
-        cycles = estimate(tiles) * self._panels * products.cycles / max(estimate(blocks * parts), 1)
-        with tasks(b, (blocks, parts), cycles) as (index, part):
+        cycles = -(-self._typical_count // height) * self._panels * products.cycles
+        with tasks(b, (blocks, parts), cycles / max(estimate(blocks * parts), 1)) as (index, part):
             start = b.let("start", index * tiles // blocks)
             here = b.let("tiles", (index + 1) * tiles // blocks - start)
             block = self._locate(start * height, here * height, most * height)
@@ -220,7 +224,7 @@ class Winograd1d:
         ):
             c, top = group * lanes, slot * transform.outputs
             loads = (Operand.of(rows).vector((top + i, c), lanes) for i in range(transform.points))
-            for point, value in enumerate(transform_input([b.let("d", load) for load in loads])):
+            for point, value in enumerate(transform_input(b, [b.let("d", load) for load in loads])):
                 b.store(inputs, (point, slot * self._products.pitch + c), value)
 
     def _prefetch(self, block: _Block, panel: Dim, point: Dim, t: Dim) -> None:
@@ -252,7 +256,9 @@ class Winograd1d:
             with b.loop("v", tile.vectors) as v:
                 at = slot * tile.columns + v * tile.lanes
                 loads = (products.vector((p, at), tile.lanes) for p in range(transform.points))
-                values = transform_output([b.let("m", load) for load in loads], transform.outputs)
+                values = transform_output(
+                    b, [b.let("m", load) for load in loads], transform.outputs
+                )
                 for row, value in enumerate(values):
                     b.store(outputs, (row, v), value)
             inside = smaller(ceil_div(length - place, self._dilation), transform.outputs)
@@ -260,3 +266,8 @@ class Winograd1d:
                 f = panel * tile.columns + v * tile.lanes
                 count = None if simplify(filters % tile.lanes) == 0 else filters - f
                 result.write_vector(b, (n, place + i * self._dilation, f), outputs[i, v], count)
+
+
+def _named(b: KernelBuilder, name: str, size: Dim) -> Dim:
+    """An open size gets a variable, which keeps the indices that are made of it short."""
+    return size if isinstance(size, int) else b.let(name, size)

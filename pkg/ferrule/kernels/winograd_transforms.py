@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ferrule.ir import Array, Expr
+from ferrule.ir import Array, Builder, Expr
 from ferrule.ir.elementwise import fma
 
 _PAIRS = {4: (1.0,), 6: (0.625, 1.5), 8: (0.5, 1.0, 2.0), 10: (0.375, 0.875, 1.25, 2.0)}
@@ -28,7 +28,7 @@ def weight_transform(points: int, taps: int) -> Array:
     return np.array([*rows, np.eye(taps)[-1]])
 
 
-def transform_input(d: Sequence[Expr]) -> list[Expr]:
+def transform_input(b: Builder, d: Sequence[Expr]) -> list[Expr]:
     """Neighbouring inputs, one for each point, transformed."""
     pairs = _PAIRS[len(d)]
 
@@ -40,16 +40,18 @@ def transform_input(d: Sequence[Expr]) -> list[Expr]:
     values = [vanishing_at(pairs, d[::2])]
     for size in pairs:
         others = [other for other in pairs if other != size]
-        even, odd = vanishing_at(others, d[2::2]), vanishing_at(others, d[1:-1:2])
+        even = b.let("even", vanishing_at(others, d[2::2]))
+        odd = b.let("odd", vanishing_at(others, d[1:-1:2]))
         values += [_weighted([(even, 1), (odd, sign * size)]) for sign in (1, -1)]
     return [*values, vanishing_at(pairs, d[1::2])]
 
 
-def transform_output(products: Sequence[Expr], outputs: int) -> list[Expr]:
+def transform_output(b: Builder, products: Sequence[Expr], outputs: int) -> list[Expr]:
     """The outputs that the products at each point stand for."""
     at_zero, *paired, at_infinity = products
     opposites = list(zip(paired[::2], paired[1::2], strict=True))
-    sums, gaps = [a + b for a, b in opposites], [a - b for a, b in opposites]
+    sums = [b.let("sum", plus + minus) for plus, minus in opposites]
+    gaps = [b.let("gap", plus - minus) for plus, minus in opposites]
     values = []
     for power in range(outputs):
         terms = [(at_zero, 1.0)] if power == 0 else []
