@@ -4,7 +4,9 @@
 #ifndef FERRULE_VECTOR_H
 #define FERRULE_VECTOR_H
 
+#include "ferrule_halves.h"
 #include "ferrule_isa.h"
+#include "ferrule_products.h"
 
 /* Vectors are passed only to inlined functions, so their calling convention doesn't matter. */
 #pragma GCC diagnostic ignored "-Wpsabi"

@@ -8,9 +8,10 @@ from ferrule.backends import Backend
 from ferrule.ir import Module
 from ferrule.passes.graph.affine import fold_scales
 from ferrule.passes.graph.attention import recover_attention
-from ferrule.passes.graph.expand import decompose_composites, select_kernels
+from ferrule.passes.graph.expand import decompose_composites, select_kernels, spell_out_quantization
 from ferrule.passes.graph.fusion import fuse
 from ferrule.passes.graph.layout import choose_layouts
+from ferrule.passes.graph.legacy import recover_quantization
 from ferrule.passes.graph.narrow import widen_narrow_arithmetic
 from ferrule.passes.graph.quantized import fuse_requantization, multiply_as_integers
 from ferrule.passes.graph.recovery import recover_composites
@@ -19,6 +20,7 @@ from ferrule.passes.graph.requirements import collect_requirements
 from ferrule.passes.graph.sharing import share_kernels
 from ferrule.passes.graph.simplify import simplify_graph
 from ferrule.passes.graph.typical import guess_sizes
+from ferrule.passes.graph.weights import narrow_weights, select_lookups, widen_weights
 from ferrule.passes.loop.intrinsics import lower_intrinsics
 from ferrule.passes.loop.memory import plan_bounded_memory, plan_memory
 from ferrule.passes.loop.narrow import store_narrow_as_bits
@@ -41,8 +43,8 @@ _CHECKS: tuple[Pass, ...] = (
     collect_requirements,
 )
 _CLEANUP: tuple[Pass, ...] = (
-    # Before anything is folded, which would turn quantised weights into floats.
-    multiply_as_integers,
+    # Before anything is folded, which would turn an older module's quantised weights into floats.
+    recover_quantization,
     simplify_graph,
     # Patterns are matched by identity, so equal values must be one before they are looked for.
     eliminate_common_subexpressions,
@@ -51,9 +53,15 @@ _CLEANUP: tuple[Pass, ...] = (
 )
 # Backends take their regions here, while the graph has its source's layout, dtypes and weights.
 _LOWERING: tuple[Pass, ...] = (
-    # After recovery, which sees the same patterns in every dtype, and while composites are whole,
-    # so that each is rounded once.
+    # While composites are whole, so that each is rounded once, and before the clean-up, which then
+    # sees no casts inside its patterns.
     widen_narrow_arithmetic,
+    *_CLEANUP,
+    multiply_as_integers,
+    # From here on, rules can take a convolution's weights to be a constant.
+    widen_weights,
+    # Before scales are folded, which would leave no weight exact in 16 bits.
+    narrow_weights,
     # Batch norm becomes a scale and a shift, which then fold like any others.
     decompose_composites,
     fold_scales,
@@ -66,6 +74,9 @@ _LOWERING: tuple[Pass, ...] = (
     guess_sizes,
     # Weights are packed by ordinary operators, which fold here if the weights are constant.
     select_kernels,
+    # After the products, whose panels a tied table is read from.
+    select_lookups,
+    spell_out_quantization,
     eliminate_common_subexpressions,
     fuse,
     share_kernels,
@@ -89,7 +100,9 @@ BY_FUNCTION: tuple[Pass, ...] = (lower_kernels, *_LOOPS, plan_memory, *_SPELLING
 """The last passes of a library. They need only the signature of a function's callees."""
 
 OPTIONAL = (
+    "recover_quantization",
     "multiply_as_integers",
+    "narrow_weights",
     "simplify_graph",
     "eliminate_common_subexpressions",
     "recover_composites",
@@ -99,6 +112,7 @@ OPTIONAL = (
     "choose_layouts",
     "guess_sizes",
     "select_kernels",
+    "select_lookups",
     "share_kernels",
 )
 """The passes that are there only for speed. Disabling them all gives the unoptimised build."""
@@ -148,6 +162,5 @@ def _to_regions(module: Module, backends: Sequence[str | Backend]) -> tuple[Pass
 
 def _to_loops(module: Module, backends: Sequence[str | Backend]) -> tuple[Pass, ...]:
     if not (backends or has_marks(module) or is_partitioned(module)):
-        return (*_CHECKS, *_CLEANUP, *_LOWERING)
-    late_cleanup = _CLEANUP if has_marks(module) else ()
-    return (*_to_regions(module, backends), offloading(backends), *late_cleanup, *_LOWERING)
+        return (*_CHECKS, *_LOWERING)
+    return (*_to_regions(module, backends), offloading(backends), *_LOWERING)

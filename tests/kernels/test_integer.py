@@ -1,20 +1,14 @@
-import dataclasses
-
 import numpy as np
 import pytest
 
 import ferrule as fr
 from ferrule import ir, ops
-from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import i8, u8
+from ferrule.ops.quantization import center
 from ferrule.tools.interpreter import interpret
 from support.graphs import check, draw, module_of, run
 from support.stages import kernels
-from support.targets import NARROW, NATIVE, PORTABLE, on
-
-BASELINE = dataclasses.replace(
-    NATIVE, name="baseline", vector_bytes=16, flags=(), features=frozenset()
-)
+from support.targets import BASELINE, NARROW, NATIVE, PORTABLE, on
 
 
 def extreme_bytes(shape, dtype, seed=0):
@@ -26,9 +20,7 @@ def extreme_bytes(shape, dtype, seed=0):
 
 
 def centered(data, zero):
-    return ir.cast(data, ir.i32) - ir.cast(
-        zero if isinstance(zero, ir.Expr) else ir.constant(zero, data.dtype), ir.i32
-    )
+    return center(data, zero if isinstance(zero, ir.Expr) else ir.constant(zero, data.dtype))
 
 
 @on(NATIVE, NARROW, BASELINE, PORTABLE)
@@ -54,11 +46,11 @@ def test_products_are_exact(left, right, target):
 
 
 def quantize(x, scale, zero, dtype):
-    return ir.cast(ew.rint(x / scale) + zero, dtype)
+    return ops.quantize(x, ir.constant(scale, ir.f32), ir.constant(zero, dtype))
 
 
 def dequantize(x, scale, zero):
-    return ir.cast(centered(x, zero), ir.f32) * scale
+    return ops.dequantize(x, ir.constant(scale, ir.f32), ir.constant(zero, x.dtype))
 
 
 @on(NATIVE, NARROW, PORTABLE)
@@ -74,12 +66,26 @@ def test_quantising_alone_is_exact(dtype, target):
     check(module_of([x], *results), [data], tolerance=0, target=target)
 
 
+@on(NATIVE, PORTABLE)
+def test_requantising_is_exact_at_ties(target):
+    levels = np.arange(256, dtype=np.uint8)
+    x, results, wanted = ir.tensor("x", u8, levels.shape), [], []
+    for before, after, zero in np.float32([(5, 6, 0), (0.3, 0.6, 7), (7, 14, 128), (3, 3, 9)]):
+        real, known = dequantize(x, before, zero), (levels - zero) * before
+        for value, array in ((real, known), (ops.relu(real + real), np.maximum(2 * known, 0))):
+            results.append(quantize(value, after, zero, u8))
+            wanted.append(np.clip(np.rint(array / after) + zero, 0, 255).astype(np.uint8))
+    actual = run(fr.compile(module_of([x], *results), target=target), [levels])
+    np.testing.assert_array_equal(actual, wanted)
+    assert actual[0][[3, 9, 15, 27, 51, 63]].tolist() == [2, 8, 12, 22, 42, 52]
+
+
 @on(NATIVE, NARROW)
 @pytest.mark.parametrize("dtype", [u8, i8], ids=str)
 def test_a_quantised_block_is_within_one_step(dtype, target):
     x = ir.tensor("x", dtype, (1, 32, 9, 9))
     value, window = dequantize(x, 0.02, 4), ops.Window.of((3, 3), padding=1)
-    scales = ir.constant(np.linspace(1e-3, 3e-3, 32, dtype=np.float32).reshape(32, 1, 1, 1))
+    scales = np.linspace(1e-3, 3e-3, 32).reshape(32, 1, 1, 1)
     weight = dequantize(ir.constant(draw((32, 32, 3, 3), np.int8)), scales, 0)
     layer = quantize(
         ops.conv(value, weight, window) + ir.constant(draw((32, 1, 1))), 0.03, 60, dtype
@@ -87,7 +93,9 @@ def test_a_quantised_block_is_within_one_step(dtype, target):
     summed = quantize(ops.relu(dequantize(layer, 0.03, 60) + value), 0.05, 1, dtype)
     module = module_of([x], summed, quantize(ops.max_pool(value, window), 0.02, 4, dtype))
     lowered = kernels(module, target)
-    assert not any("winograd_conv" in kernel or "divide" in kernel for kernel in lowered)
+    assert not any("winograd_conv" in kernel for kernel in lowered)
+    # The product's scales are merged, and the sum's quantisation is exact.
+    assert sum(kernel.count("divide") for kernel in lowered) == 1
     arrays = [extreme_bytes(x.shape, dtype)]
     pairs = zip(
         run(fr.compile(module, target=target), arrays), interpret(module, arrays), strict=True

@@ -31,6 +31,28 @@ def test_arithmetic_is_widened_and_movement_is_not():
     assert structural_equal(result, module_of([x], wide))
 
 
+@pytest.mark.parametrize("dtype", [d.f16, d.bf16], ids=str)
+def test_halves_are_rounded_only_by_casts_and_as_results(dtype):
+    x, data = ir.tensor("x", dtype, (6, 20)), (draw((6, 20)) * 200).astype(dtype.numpy)
+    moved = ops.concat([ops.transpose(x * x, (1, 0)), ops.transpose(x, (1, 0))], 0)
+    rounded = ir.cast(ir.cast(x / 3, ir.f32), dtype)
+    results = fr.compile(module_of([x], moved / 1024, rounded * 3, ir.cast(x / 3, ir.f32)))(data)
+    wide = data.astype(np.float32)
+    wanted = [
+        (np.concatenate([(wide * wide).T, wide.T]) / 1024).astype(dtype.numpy),
+        ((wide / 3).astype(dtype.numpy).astype(np.float32) * 3).astype(dtype.numpy),
+        wide / 3,
+    ]
+    for result, expected in zip(results, wanted, strict=True):
+        assert_same_values(result, expected)
+
+
+def test_eight_bit_floats_are_rounded_after_each_operator():
+    x, data = ir.tensor("x", d.f8e4m3fn, (40,)), draw((40,)).astype(d.f8e4m3fn.numpy)
+    three = np.array(3, data.dtype)
+    assert_same_values(fr.compile(module_of([x], x / 3 * x))(data), data / three * data)
+
+
 @pytest.mark.parametrize("weights", ["linked", "file"])
 def test_weights_keep_their_bits_and_dtypes(weights, tmp_path):
     order = ir.tensor("order", ir.i64, (ir.Symbol("n"),))
@@ -64,7 +86,7 @@ def test_movement_keeps_every_bit(dtype):
 
 
 @pytest.mark.parametrize("dtype", [d.f16, d.bf16], ids=str)
-def test_each_operator_rounds_once_whether_folded_or_run(dtype):
+def test_a_result_is_rounded_once_whether_folded_or_run(dtype):
     def graph(x):
         long_sum = ops.reduce(ops.reshape(x, (6000, 2)), ops.Reducer.SUM, [0])
         return [long_sum, ops.matmul(ops.transpose(x, (1, 0)), x), x / 3 * x + 0.1, ops.mean(x * 8)]
@@ -75,7 +97,7 @@ def test_each_operator_rounds_once_whether_folded_or_run(dtype):
     wanted = [
         wide.reshape(-1, 2).sum(0),
         wide.T @ wide,
-        data / three * data + tenth,
+        wide / three.astype(np.float32) * wide + tenth.astype(np.float32),
         8 * wide.mean(),
     ]
     x = ir.tensor("x", dtype, data.shape)

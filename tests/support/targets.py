@@ -14,6 +14,9 @@ NARROW = (
     if NAMED_TARGETS["x86-64-v3"].features <= NATIVE.features
     else dataclasses.replace(NATIVE, name="few-registers", vector_registers=16)
 )
+BASELINE = dataclasses.replace(
+    NATIVE, name="baseline", vector_bytes=16, flags=(), features=frozenset()
+)
 PORTABLE = NAMED_TARGETS["portable"]
 
 

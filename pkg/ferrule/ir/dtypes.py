@@ -176,7 +176,12 @@ def _widen(x: Array, source: DType) -> Array:
     wide = x.astype(source.compute.numpy)
     if not source.is_float or source.format.is_short_f32:
         return wide
-    return np.where(np.isnan(wide), np.copysign(np.float32("nan"), wide), wide)
+    nan, fields = np.copysign(np.float32("nan"), wide), source.format
+    if fields.specials is Specials.IEEE:
+        payload = x.view(source.storage.numpy).astype(np.uint32) & (2**fields.mantissa - 1)
+        shift = f32.format.mantissa - fields.mantissa
+        nan = np.asarray(nan.view(np.uint32) | payload << shift).view(np.float32)
+    return np.where(np.isnan(wide), nan, wide)
 
 
 def _truncate(x: Array, to: DType) -> Array:

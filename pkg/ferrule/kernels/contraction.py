@@ -3,6 +3,8 @@
 The right operand is `[*batch, panels, depth, tile.columns]`, so a tile reads it front to back. The
 left one is read where it lies, a scalar at a time, through a `Rows` loader. Every sum is taken in
 order of depth by one thread, so its bits depend on neither the blocking nor the thread count.
+
+Panels of narrow weights are widened into scratch memory, a stage at a time, for a block's tiles.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ from ferrule.ir import Buffer, Call, Conditional, Dim, Expr, Shape, as_expr, lit
 from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import PREFETCH, splat
 from ferrule.kernels.depth import DepthLoop, prefetch_pace
+from ferrule.kernels.encoding import EncodedPanels
 from ferrule.kernels.loops import chunks, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.tile import Accumulators
@@ -53,21 +56,34 @@ class _Task:
     pace: Dim
     partial: Buffer | None
     """The sums of the block's rows between stages."""
+    weights: Operand
+    """The stage's `[depth, tile.columns]` of the panel."""
 
 
 class Contraction:
     """Emits `result[*batch, m, n] = sum(left[*batch, m, k] * right[*batch, k, n])`."""
 
     def __init__(
-        self, b: KernelBuilder, result: Result, left: Rows, packed: Operand, tile: Tile
+        self,
+        b: KernelBuilder,
+        result: Result,
+        left: Rows,
+        right: Operand | EncodedPanels,
+        tile: Tile,
     ) -> None:
-        self._b, self._result, self._left, self._packed = b, result, left, packed
+        self._b, self._result, self._left = b, result, left
+        self._encoded = right if isinstance(right, EncodedPanels) else None
+        packed = self._packed = right.codes if isinstance(right, EncodedPanels) else right
+        self._fields = self._encoded.encoding.fields if self._encoded else 1
+        self._dtype = result.dtype if self._encoded else packed.dtype
+        """That of the panel which a tile reads."""
         *batch, self._rows, self._columns = result.shape
         tile = self._tile = tile.replace(rows=chunks(self._rows, tile.rows)[1])
         self._batch = tuple(batch)
-        self._panels, self._depth, _ = packed.shape[-3:]
+        self._panels, steps, _ = packed.shape[-3:]
+        self._depth = simplify(steps * self._fields)
         self._tiles = ceil_div(self._rows, tile.rows)
-        self._limit = depth_limit(b.target, packed.dtype, tile)
+        self._limit = depth_limit(b.target, self._dtype, tile)
         self._stages, self._stage_depth = left.stages(self._limit)
         self._blocking: Blocking = choose_blocking(
             b.target,
@@ -75,15 +91,16 @@ class Contraction:
             self._tiles,
             batch=estimate(size_of(self._batch)),
             panels=estimate(self._panels),
-            row_bytes=left.footprint() * packed.dtype.bytes,
-            panel_bytes=estimate(self._depth) * tile.columns * packed.dtype.bytes,
+            row_bytes=left.footprint() * self._dtype.bytes,
+            panel_bytes=estimate(steps) * tile.columns * packed.dtype.bytes,
             whole_blocks=estimate(self._stages) > 1,
+            widens=self._encoded is not None,
         )
 
     def emit(self) -> None:
         """Emits the whole result."""
         b, tile, plan = self._b, self._tile, self._blocking
-        step = tile.cycles(self._packed.dtype)
+        step = tile.cycles(self._dtype)
         cycles = estimate(plan.tiles) * step * (estimate(self._depth) + self._result.cost)
         grid = (*self._batch, plan.blocks, self._panels, plan.parts)
         with tasks(b, grid, cycles) as (*batch, block, panel, part):
@@ -93,15 +110,27 @@ class Contraction:
             panel = b.let("panel", panel)
             start = b.let("start", block_start + part * each)
             stop = b.let("stop", smaller(start + each, self._tiles))
-            pace = prefetch_pace(b, tile, smaller(plan.parts * each, self._tiles))
+            sharing = smaller(plan.parts * each, self._tiles)
+            pace = prefetch_pace(b, tile, sharing, fields=self._fields)
             partial = None
             if self._stages != 1:
                 height = plan.most_tiles * tile.rows + _OPEN_TAIL_ROWS
                 partial = b.scratch("partial", self._result.dtype, height, tile.columns)
             with b.loop("stage", self._stages) as stage:
-                self._tiles_between(
-                    _Task(tuple(batch), panel, stage, block_start, pace, partial), start, stop
-                )
+                weights = self._stage_of_panel((*batch, panel), stage)
+                task = _Task(tuple(batch), panel, stage, block_start, pace, partial, weights)
+                self._tiles_between(task, start, stop)
+
+    def _stage_of_panel(self, panel: Shape, stage: Dim) -> Operand:
+        b, tile, depth = self._b, self._tile, self._stage_depth
+        if self._encoded is None:
+            return self._packed.viewed(
+                (depth, tile.columns), lambda at: (*panel, stage * depth + at[0], at[1])
+            )
+        widened = b.scratch("widened", self._dtype, depth, tile.columns)
+        count = smaller(depth, self._depth - stage * depth)
+        self._encoded.widen(b, widened, panel[-1], stage * depth, count, tile.lanes)
+        return Operand.of(widened)
 
     def _tiles_between(self, task: _Task, start: Dim, stop: Dim) -> None:
         b, rows, height = self._b, self._rows, self._tile.rows
@@ -140,9 +169,9 @@ class Contraction:
             fresh = ew.equal(task.stage, 0)
             acc.fill(lambda m, n: Conditional(fresh, zero, saved.vector((slot + m, n), tile.lanes)))
         self._prefetch_results(task, row, height)
-        base, loop = task.stage * self._stage_depth, self._depth_loop(task, t, acc.tile)
+        loop = self._depth_loop(task, t, acc.tile)
         for k, left in self._left.steps(loop, task.batch, row, task.stage, self._limit):
-            acc.multiply_add(left, self._packed.part((*task.batch, task.panel, base + k)))
+            acc.multiply_add(left, task.weights.part((k,)))
         if partial is not None:
             with b.when(task.stage < self._stages - 1):
                 for m, n, value in acc.drain():
@@ -181,6 +210,6 @@ class Contraction:
         if not self._blocking.prefetch:
             return loop
         depth = smaller(self._stage_depth, self._depth)
-        stage_end = task.stage * self._stage_depth + depth
+        stage_end = (task.stage * self._stage_depth + depth) // self._fields
         upcoming = self._packed.address((*task.batch, task.panel, stage_end, 0))
         return loop.prefetching(upcoming, task.pace, (t - task.block_start) * depth)

@@ -18,9 +18,12 @@ compiler starts to move sums between registers.
 """
 
 
-def prefetch_pace(b: Builder, tile: Tile, tiles: Dim) -> Dim:
-    """The elements to fetch a step, for the next stretch of a panel to be there in `tiles`."""
-    pace = ceil_div(tile.columns, larger(tiles, 1))
+def prefetch_pace(b: Builder, tile: Tile, tiles: Dim, *, fields: int = 1) -> Dim:
+    """The elements to fetch a step, for the next stretch of a panel to be there in `tiles`.
+
+    An element of the panel holds `fields` steps of its column.
+    """
+    pace = ceil_div(-(-tile.columns // fields), larger(tiles, 1))
     return pace if isinstance(pace, int) else b.let("pace", pace)
 
 

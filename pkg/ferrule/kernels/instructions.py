@@ -21,23 +21,24 @@ from ferrule.ir import (
     i32,
     where,
 )
-from ferrule.ir.dtypes import i8, u8
+from ferrule.ir.dtypes import i8, u8, u16
 from ferrule.ir.elementwise import bitcast, fma
 from ferrule.ir.external import CALL_PURE_EXTERN, Extern
 from ferrule.ir.machine import splat
 from ferrule.target import Target
 
 
-def _helper(name: str, *args: Expr, dtype: DType | None = None) -> Expr:
-    type_ = ScalarType(dtype or args[0].dtype, args[0].lanes)
-    prefix = type_.dtype.name + f"x{type_.lanes}" * (type_.lanes > 1)
+def helper(name: str, *args: Expr, dtype: DType | None = None, lanes: int | None = None) -> Expr:
+    """Calls the helper `<type>_<name>`, whose result is by default like its first argument."""
+    type_ = ScalarType(dtype or args[0].dtype, lanes or args[0].lanes)
+    prefix = type_.dtype.name + (f"x{type_.lanes}" if type_.lanes > 1 else "")
     return Call(CALL_PURE_EXTERN, args, Extern(f"{prefix}_{name}", type_))
 
 
 def lower_above(call: Call, _: Target) -> Expr:
     """The lowering of `above`."""
     a, b = (splat(arg, call.lanes) for arg in call.args)
-    return where(a > b, a, b) if call.lanes == 1 else _helper("above", a, b)
+    return where(a > b, a, b) if call.lanes == 1 else helper("above", a, b)
 
 
 def _evaluate_above(a: Array, b: Array) -> Array:
@@ -57,45 +58,23 @@ def any_lane(mask: Expr) -> Expr:
 def accumulate(target: Target, a: Expr, b: Expr, total: Expr) -> Expr:
     """`fma`, for a sum that stays in its register."""
     is_native = target.has_fma and total.lanes > 1
-    return _helper("accumulate", a, b, total) if is_native else fma(a, b, total)
+    return helper("accumulate", a, b, total) if is_native else fma(a, b, total)
 
 
 def convert_bytes(target: Target, x: Expr, to: DType) -> Expr | None:
-    """A conversion of a vector between bytes and `i32`, if there is a quicker one than C's."""
+    """A conversion between vectors of `i32` and narrower integers, if C's own is slow."""
     if "avx2" not in target.features or x.lanes not in (8, target.lanes(i32.bits)):
         return None
-    if x.dtype in (i8, u8) and to.bits >= i32.bits:
-        return cast(_helper(f"from_{x.dtype}", x, dtype=i32), to)
+    if x.dtype in (i8, u8, u16) and to.bits >= i32.bits:
+        return cast(helper(f"from_{x.dtype}", x, dtype=i32), to)
     return (
-        bitcast(_helper("from_i32", x, dtype=u8), to) if x.dtype is i32 and to in (i8, u8) else None
+        bitcast(helper("from_i32", x, dtype=u8), to) if x.dtype is i32 and to in (i8, u8) else None
     )
 
 
-def activation_bytes(target: Target) -> DType:
-    """What `dot_bytes` reads its left operand as: x86 multiplies unsigned bytes by signed ones."""
-    return u8 if target.arch == "x86_64" else i8
-
-
-def multiplies_halves(target: Target) -> bool:
-    """Whether exact products of bytes are quickest as `dot_halves`, on widened operands."""
-    wide = {32: ("avx2", "avxvnni"), 64: ("avx512bw", "avx512vnni")}.get(target.vector_bytes)
-    return wide is not None and wide[0] in target.features and wide[1] not in target.features
-
-
-def dot_bytes(target: Target, left: Expr, right: Expr, total: Expr) -> Expr:
-    """Adds to each lane of `total` the four products of the bytes in that lane, exactly."""
-    return _helper(f"dot_{activation_bytes(target)}", total, left, right)
-
-
-def load_pairs(address: Expr, lanes: int) -> Expr:
-    """Pairs of signed bytes as words of two halves. Widening is quickest as part of the load."""
-    extern = Extern(f"i32x{lanes}_load_pairs", ScalarType(i32, lanes))
-    return Call(CALL_PURE_EXTERN, (address,), extern)
-
-
-def dot_halves(left: Expr, right: Expr, total: Expr) -> Expr:
-    """Adds to each lane of `total` the two products of the signed halves in that lane."""
-    return _helper("dot_i16", total, left, right)
+def shuffle(first: Expr, second: Expr, positions: Expr) -> Expr:
+    """The lanes at `positions` among those of two vectors."""
+    return helper("shuffle", first, second, positions)
 
 
 def transpose_square(b: Builder, vector: ScalarType, row: Callable[[Dim], Expr]) -> Buffer:
@@ -107,8 +86,8 @@ def transpose_square(b: Builder, vector: ScalarType, row: Callable[[Dim], Expr])
     for _ in range(lanes.bit_length() - 1):
         rows, before = b.local("shuffled", vector, lanes), rows
         with b.unrolled("i", half) as i:
-            b.store(rows, 2 * i, _helper("zip_low", before[i], before[i + half]))
-            b.store(rows, 2 * i + 1, _helper("zip_high", before[i], before[i + half]))
+            b.store(rows, 2 * i, helper("zip_low", before[i], before[i + half]))
+            b.store(rows, 2 * i + 1, helper("zip_high", before[i], before[i + half]))
     return rows
 
 
@@ -116,5 +95,5 @@ def fold_lanes(b: Builder, vectors: Sequence[Expr]) -> Expr:
     """One vector from `n`, a power of two, in which lanes `i`, `i + n`... sum to `vectors[i]`'s."""
     while half := len(vectors) // 2:
         pairs = zip(vectors[:half], vectors[half:], strict=True)
-        vectors = [b.let("pairs", _helper("zip_low", *p) + _helper("zip_high", *p)) for p in pairs]
+        vectors = [b.let("pairs", helper("zip_low", *p) + helper("zip_high", *p)) for p in pairs]
     return vectors[0]

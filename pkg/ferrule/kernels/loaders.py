@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.arith import estimate, larger, same, unflatten
+from ferrule.arith import ceil_div, estimate, larger, same, unflatten
 from ferrule.ir import INDEX, Buffer, Conditional, Dim, Expr, Load, Shape, as_expr
 from ferrule.ir import elementwise as ew
 from ferrule.ir.loop import flat_index
@@ -25,14 +25,15 @@ Steps = Iterator[tuple[Dim, Callable[[Dim], Expr]]]
 
 @dataclass(frozen=True)
 class MatrixRows:
-    """The rows of a strided `[*batch, rows, depth]`."""
+    """The rows of a strided `[*batch, rows, depth]`. A stage's depth is a multiple of `run`."""
 
     x: Operand
+    run: int = 1
 
     def stages(self, limit: int) -> tuple[Dim, int]:
         """See `Rows`."""
-        count, depth = chunks(self.x.shape[-1], limit)
-        return larger(count, 1), depth
+        count, runs = chunks(ceil_div(self.x.shape[-1], self.run), max(limit // self.run, 1))
+        return larger(count, 1), runs * self.run
 
     def footprint(self) -> int:
         """See `Rows`."""

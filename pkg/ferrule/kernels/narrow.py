@@ -5,16 +5,57 @@ A code is a value's bits, in its dtype's storage.
 
 from __future__ import annotations
 
-from ferrule.ir import DType, Expr, Kind, cast, f32, f64, i32, i64, literal, where
+from ferrule.ir import Call, DType, Expr, Intrinsic, Kind, cast, f32, f64, i32, i64, literal, where
 from ferrule.ir import elementwise as ew
-from ferrule.ir.dtypes import SURPLUS_BITS, FloatFormat, Specials
+from ferrule.ir.dtypes import SURPLUS_BITS, FloatFormat, Specials, bf16, f16, u16
+from ferrule.kernels.instructions import helper
+from ferrule.target import Target
 
 _F32 = f32.format
 _F32_INFINITY, _F32_NAN = 0x7F80_0000, 0x7FC0_0000
 
 
+def _converts_f16(target: Target, lanes: int) -> bool:
+    """Whether there are instructions between `f16` and `f32` for vectors of so many lanes."""
+    needed = {4: "neon", 8: "f16c", 16: "avx512f"}.get(lanes)
+    return needed in target.features and lanes <= target.lanes(f32.bits)
+
+
+def quick_halves(target: Target) -> tuple[DType, ...]:
+    """The 16-bit floats that the target widens at the speed of a load."""
+    if not target.vector_bytes:
+        return ()
+    return (f16, bf16) if _converts_f16(target, target.lanes(f32.bits)) else (bf16,)
+
+
+from_f16 = Intrinsic("from_f16", 1, Kind.UNSIGNED, result=f32, vectorizable=Kind.ANY)
+"""The value of a code of `f16`."""
+to_f16 = Intrinsic("to_f16", 1, Kind.FLOAT, result=u16, vectorizable=Kind.ANY)
+"""The code of an `f32` that is rounded to `f16`."""
+
+
+def lower_from_f16(call: Call, target: Target) -> Expr:
+    """The lowering of `from_f16`."""
+    (code,) = call.args
+    if _converts_f16(target, code.lanes):
+        return helper("from_f16", code, dtype=f32)
+    return ew.bitcast(_f32_bits(cast(code, i32), f16.format), f32)
+
+
+def lower_to_f16(call: Call, target: Target) -> Expr:
+    """The lowering of `to_f16`."""
+    (x,) = call.args
+    if not _converts_f16(target, x.lanes):
+        return cast(_float_code(x, f16.format), u16)
+    # The instruction would keep part of a NaN's payload.
+    nan = ew.bitcast(ew.bitcast(x, i32) & int(i32.lowest) | _F32_NAN, f32)
+    return helper("to_f16", where(ew.isnan(x), nan, x), dtype=u16)
+
+
 def decode(code: Expr, dtype: DType) -> Expr:
     """The value of a code of `dtype`, in its compute type."""
+    if dtype is f16:
+        return from_f16(code)
     word, spare = cast(code, i32), i32.bits - dtype.bits
     if dtype.kind is Kind.SIGNED:
         return (word << spare) >> spare
@@ -26,6 +67,8 @@ def decode(code: Expr, dtype: DType) -> Expr:
 
 def encode(x: Expr, dtype: DType) -> Expr:
     """The code of `cast(x, dtype)`, for an `x` that is not narrow."""
+    if dtype is f16 and x.dtype is f32:
+        return to_f16(x)
     if dtype.is_float:
         fields = dtype.format
         code = _float_code(_as_float(x), fields) if fields.mantissa else _power_code(x, fields)
@@ -66,7 +109,9 @@ def _f32_bits(word: Expr, fields: FloatFormat) -> Expr:
     subnormal = cast(magnitude, f32) * 2.0 ** (1 - fields.bias - fields.mantissa)
     bits = where(magnitude < 2**fields.mantissa, ew.bitcast(subnormal, i32), bits)
     if fields.specials is Specials.IEEE:
-        special = where(magnitude > overflow, _F32_NAN, literal(_F32_INFINITY, i32))
+        # As in the instructions for f16, a NaN becomes quiet and keeps its payload.
+        payload = magnitude << (_F32.mantissa - fields.mantissa)
+        special = where(magnitude > overflow, payload | _F32_NAN, literal(_F32_INFINITY, i32))
         bits = where(magnitude < overflow, bits, special)
     elif fields.specials is not Specials.NONE:
         tested = magnitude if fields.specials is Specials.TOP_NAN else word

@@ -6,15 +6,8 @@ import functools
 from collections.abc import Callable, Iterator
 
 from ferrule.ir import Buffer, Dim, DType, Expr, ScalarType, call_extern, i32
-from ferrule.ir.dtypes import i16
 from ferrule.ir.machine import splat
 from ferrule.kernels.depth import DepthLoop
-from ferrule.kernels.instructions import (
-    accumulate,
-    dot_bytes,
-    dot_halves,
-    load_pairs,
-)
 from ferrule.kernels.operands import KernelBuilder, Operand
 from ferrule.kernels.tiling import Tile
 
@@ -27,6 +20,7 @@ class Accumulators:
     def __init__(self, b: KernelBuilder, tile: Tile, dtype: DType) -> None:
         self._b, self.tile = b, tile
         self._vector = ScalarType(dtype, tile.lanes)
+        self._words = self._vector if tile.product.group == 1 else ScalarType(i32, tile.lanes)
         if tile.lanes > 1:
             b.evaluate(call_extern("ferrule_free_registers"))
         self._sums = b.local("acc", self._vector, tile.rows, tile.vectors)
@@ -44,29 +38,17 @@ class Accumulators:
             self._b.store(self._sums, (m, v), value(m, v * self.tile.lanes))
 
     def multiply_add(self, left: Callable[[Dim], Expr], right: Operand) -> None:
-        """Adds one outer product: of a scalar for each row, and one row of a panel.
-
-        Integers are words of four bytes, and the product of two is the dot product of those. With
-        a panel of `i16`, each of which is two bytes, the left operand's words are two halves.
-        """
-        b, tile = self._b, self.tile
-        kind = dot_bytes if right.dtype is i32 else accumulate
-        step = dot_halves if right.dtype is i16 else functools.partial(kind, b.target)
-
-        def load(first: Dim) -> Expr:
-            if right.dtype is i16:
-                return load_pairs(right.address((first,)), tile.lanes)
-            return right.vector((first,), tile.lanes)
-
+        """Adds one outer product: of a word for each row, and one row of a panel."""
+        b, tile, product = self._b, self.tile, self.tile.product
         row: Buffer | Operand = right
         if not b.target.is_portable:
-            row = b.local("w", self._vector, tile.vectors)
+            row = b.local("w", self._words, tile.vectors)
             with b.unrolled("v", tile.vectors) as v:
-                b.store(row, v, load(v * tile.lanes))
+                b.store(row, v, product.load(right, v * tile.lanes, tile.lanes))
         with b.unrolled("m", tile.rows) as m:
             a = b.let("a", splat(left(m), tile.lanes))
             with b.unrolled("v", tile.vectors) as v:
-                b.store(self._sums, (m, v), step(a, row[v], self._sums[m, v]))
+                b.store(self._sums, (m, v), product.step(b.target, a, row[v], self._sums[m, v]))
 
     def multiply(self, loop: DepthLoop, left: Operand, panel: Operand) -> None:
         """Adds the product of `[rows, depth]` and `[depth, columns]`."""

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ferrule.arith import ceil_div, estimate, larger
+from ferrule.errors import IRError
 from ferrule.ir import Attrs, Dim, DType
-from ferrule.ir.dtypes import i16
 from ferrule.kernels.loops import chunks
+from ferrule.kernels.products import FMA, PRODUCTS, Product
 from ferrule.target import Target
 
 CACHE_LINE = 64
@@ -28,11 +29,25 @@ _INTEGER_REGISTERS = 8
 
 
 class Tile(Attrs):
-    """A block of results that is summed in registers: `rows` by `vectors` of `lanes`."""
+    """A block of results that is summed in registers: `rows` by `vectors` of `lanes`.
+
+    `instruction` names the entry of `PRODUCTS` that multiplies.
+    """
 
     rows: int
     vectors: int
     lanes: int
+    instruction: str = FMA.name
+
+    def __post_init__(self) -> None:
+        if self.instruction not in PRODUCTS:
+            known = ", ".join(PRODUCTS)
+            raise IRError(f"unknown instruction {self.instruction!r}; a tile takes one of {known}")
+
+    @property
+    def product(self) -> Product:
+        """The description of its instruction."""
+        return PRODUCTS[self.instruction]
 
     @property
     def columns(self) -> int:
@@ -40,12 +55,11 @@ class Tile(Attrs):
         return self.vectors * self.lanes
 
     def cycles(self, dtype: DType) -> float:
-        """The time for one step of depth, with the right operand coming from the second cache."""
-        if self.lanes == 1 and not dtype.is_float:
+        """The time for one step of depth, with a panel of `dtype` in the second cache."""
+        if self.lanes == 1 and self.product.group > 1:
             # One instruction a cycle: two for a product, and three to load and widen a word.
             return 2 * self.rows * self.vectors + 3 * (self.rows + self.vectors)
-        # Pairs of halves take a product and a sum, and each vector of the panel is widened.
-        steps = self.rows * self.vectors + self.vectors * (dtype is i16) / 2
+        steps = self.vectors * (self.rows + self.product.load_slots)
         return max(
             steps / _FMAS_PER_CYCLE,
             (self.rows + self.vectors) / _LOADS_PER_CYCLE * 1.25,
@@ -55,29 +69,47 @@ class Tile(Attrs):
 
 
 def choose_tile(
-    target: Target, dtype: DType, rows: Dim, columns: Dim, *, padded: bool = False
+    target: Target,
+    dtype: DType,
+    rows: Dim,
+    columns: Dim,
+    *,
+    product: Product = FMA,
+    padded: bool = False,
+    reserved: int = 0,
+    widest: int | None = None,
 ) -> Tile:
-    """The tile that covers a result of this size soonest, with its rows `padded` to whole tiles."""
+    """The tile that covers a result of this size soonest.
+
+    Args:
+        dtype: That of the panels.
+        product: The instruction that multiplies.
+        padded: Whether the rows are padded to whole tiles.
+        reserved: How many vector registers the kernel needs for other things.
+        widest: The most vectors in a row of the tile.
+    """
     if target.is_portable:
-        return Tile(chunks(rows, _PORTABLE_ROWS)[1], chunks(columns, _PORTABLE_COLUMNS)[1], 1)
+        height, width = chunks(rows, _PORTABLE_ROWS)[1], chunks(columns, _PORTABLE_COLUMNS)[1]
+        return Tile(height, width, 1, product.name)
     lanes, padded = target.lanes(max(dtype.bits, 32)), padded and isinstance(rows, int)
 
     # Besides the sums, a step holds a row of the panel and a broadcast value, and the C compiler
     # spills unless it has one more register. Without vectors, bytes take two each once widened.
-    is_word = lanes == 1 and not dtype.is_float
-    copies, registers = (2, _INTEGER_REGISTERS) if is_word else (1, target.vector_registers - 2)
+    copies, registers = 1, target.vector_registers - 2 - reserved
+    if lanes == 1 and product.group > 1:
+        copies, registers = 2, _INTEGER_REGISTERS
 
     def fitted(vectors: int) -> list[Tile]:
         most = min(registers // vectors - copies, _TALLEST_TILE)
         heights = [most, most - 1] if padded else [most]
-        return [Tile(chunks(rows, height)[1], vectors, lanes) for height in heights if height > 0]
+        return [Tile(chunks(rows, h)[1], vectors, lanes, product.name) for h in heights if h > 0]
 
     def time(tile: Tile) -> float:
         tiles = estimate(ceil_div(rows, tile.rows)) if padded else estimate(rows) / tile.rows
         loads = (tile.rows + tile.vectors) / 16
         return tiles * estimate(ceil_div(columns, tile.columns)) * (tile.cycles(dtype) + loads)
 
-    widest = 8 if rows in (1, 2) else 4
+    widest = widest or (8 if rows in (1, 2) else 4)
     return min((tile for vectors in range(widest, 0, -1) for tile in fitted(vectors)), key=time)
 
 
@@ -118,9 +150,14 @@ def choose_blocking(
     row_bytes: int,
     panel_bytes: int,
     whole_blocks: bool,
+    widens: bool = False,
 ) -> Blocking:
-    """Blocks `tiles` tiles of rows, each row of the left operand taking `row_bytes` of cache."""
-    resident = panels * panel_bytes <= target.l2_bytes // 4
+    """Blocks `tiles` tiles of rows, each row of the left operand taking `row_bytes` of cache.
+
+    If each task `widens` its panel, blocks are as large as they can be and have one part.
+    """
+    resident = panels * panel_bytes <= target.l2_bytes // 4 and not widens
+    whole_blocks |= widens
     prefetch = not resident and tile.lanes > 1
     # Weights that stay in cache cost nothing to pass again, so the rows can stay in the first one.
     room = target.l1_bytes // 2 if resident else target.l2_bytes // 2

@@ -17,6 +17,7 @@ from ferrule.ops.marks import compiler_begin, compiler_end
 from ferrule.ops.normalization import BatchNorm, Normalize, Softmax, normalize, softmax
 from ferrule.ops.pooling import Pool, average_pool, max_pool
 from ferrule.ops.products import Matmul, matmul
+from ferrule.ops.quantization import Dequantize, Quantize, dequantize, quantize
 from ferrule.ops.reductions import Reduce, Reducer, mean, reduce
 from ferrule.ops.views import (
     Broadcast,
@@ -38,6 +39,7 @@ __all__ = [
     "Broadcast",
     "Concat",
     "Conv",
+    "Dequantize",
     "GroupNorm",
     "KernelBuilder",
     "Matmul",
@@ -46,6 +48,7 @@ __all__ = [
     "Operator",
     "Pad",
     "Pool",
+    "Quantize",
     "Reduce",
     "Reducer",
     "Reshape",
@@ -61,6 +64,7 @@ __all__ = [
     "compiler_end",
     "concat",
     "conv",
+    "dequantize",
     "expect",
     "full",
     "gather",
@@ -75,6 +79,7 @@ __all__ = [
     "normalize",
     "operator",
     "pad",
+    "quantize",
     "reduce",
     "relu",
     "reshape",

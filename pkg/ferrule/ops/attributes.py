@@ -41,6 +41,15 @@ CONTROL: Attribute[bool] = Attribute("control flag", default=False)
 DECOMPOSE: Attribute[Callable[[Call], Expr | None] | None] = Attribute("decomposition", None)
 """The call in simpler operators. A composite stays whole until backends have seen it."""
 
+SPELL_OUT: Attribute[Callable[[Call], Expr] | None] = Attribute("arithmetic form", None)
+"""Like `DECOMPOSE`, for a call that stays whole until kernels have been selected."""
+
+WIDENS: Attribute[Callable[[Call], bool]] = Attribute("widening test", lambda _: False)
+"""Whether the result is its first argument's values in more bits, and so is better not stored."""
+
+READS_NARROW: Attribute[int | None] = Attribute("narrow operand", None)
+"""The position of the argument that a kernel can read as a narrow weight, and widen by itself."""
+
 PREFERS_LAYOUT: Attribute[Callable[[Call], tuple[int, ...] | None]] = Attribute(
     "preferred layout", lambda _: None
 )

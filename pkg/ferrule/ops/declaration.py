@@ -39,6 +39,7 @@ class Operator(Attrs):
     | `element(position, *operands) -> Expr` | `ELEMENT` |
     | `emit(builder, *results, *operands)` | `KERNEL` |
     | `decompose(*args) -> Expr` | `DECOMPOSE` |
+    | `spell_out(*args) -> Expr` | `SPELL_OUT` |
     | `implement(target, *args) -> Expr` | `IMPLEMENT` |
     | `adjoint(gradient, result, *args)` | `ADJOINT` |
     | `requires(*args)` | `REQUIRES` |
@@ -64,6 +65,7 @@ _ADAPTERS: dict[str, tuple[Attribute[Any], Callable[[_Method], _Method]]] = {
     "element": (on.ELEMENT, lambda f: lambda call, at, xs: f(call.attrs, at, *xs)),
     "emit": (on.KERNEL, lambda f: lambda call, b, ys, xs: f(call.attrs, b, *ys, *xs)),
     "decompose": (on.DECOMPOSE, lambda f: lambda call: f(call.attrs, *call.args)),
+    "spell_out": (on.SPELL_OUT, lambda f: lambda call: f(call.attrs, *call.args)),
     "implement": (on.IMPLEMENT, lambda f: lambda call, target: f(call.attrs, target, *call.args)),
     "adjoint": (ADJOINT, lambda f: lambda call, grad: f(call.attrs, grad, call, *call.args)),
     "requires": (on.REQUIRES, lambda f: lambda call: f(call.attrs, *call.args)),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ferrule.arith import estimate
+from ferrule.arith import estimate, size_of
 from ferrule.errors import RunError
 from ferrule.ir import (
     EVALUATE,
@@ -27,7 +27,7 @@ from ferrule.ir import (
     post_order,
 )
 from ferrule.ops import narrow
-from ferrule.ops.attributes import FLOPS
+from ferrule.ops.attributes import FLOPS, WIDENS
 from ferrule.ops.views import static
 
 _LARGEST_GROWTH = 1 << 18
@@ -44,14 +44,25 @@ def value_of(value: Expr) -> Array | None:
     return value.array if isinstance(value, Constant) else None
 
 
-def fold(call: Call) -> Expr | None:
+def widens(value: Expr) -> bool:
+    """Whether `value` is a call that stands for a matrix of narrower elements."""
+    if not isinstance(value, Call) or not isinstance(value.op, Op) or not value.op[WIDENS](value):
+        return False
+    return value.rank >= 2 and size_of(value.shape) != 1
+
+
+def fold(call: Call, *, eagerly: bool = False) -> Expr | None:
     """The constant that `call` gives, if that can be known and is not far larger than its source.
 
-    A call that would fail is left for the run to report, since it may never be reached.
+    A call that would fail is left for the run to report, since it may never be reached. Unless
+    `eagerly`, so are two kinds that later passes do better by: one that `widens` a weight, and one
+    that overflows half precision.
     """
     evaluate = call.op[EVALUATE] if isinstance(call.op, Op) else None
     arrays = [array for arg in call.args if (array := value_of(arg)) is not None]
     if evaluate is None or len(arrays) != len(call.args) or call.effect is not Effect.PURE:
+        return None
+    if widens(call) and not eagerly:
         return None
     if any(isinstance(node, Var) for node in post_order((call.attrs, call.type))):
         return None
@@ -65,9 +76,17 @@ def fold(call: Call) -> Expr | None:
         return None
     if isinstance(result, tuple):
         return Tuple(tuple(constant(array, copy=False) for array in result))
+    if _overflows_halves(call, result) and not eagerly:
+        return None
     if isinstance(call.type, TensorType):
         return constant(result, call.dtype, copy=False)
     return literal(result.item(), call.dtype)
+
+
+def _overflows_halves(call: Call, result: Array) -> bool:
+    """Such a value may well be finite in the `f32` that it will be folded in once it is widened."""
+    computed = call.op is narrow.Demote.op or narrow.computes_narrow(call)
+    return computed and call.dtype in narrow.HALVES and bool(np.isinf(result).any())
 
 
 def _is_modest(call: Call, results: Sequence[TensorType], arrays: Sequence[Array]) -> bool:

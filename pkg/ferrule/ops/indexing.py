@@ -29,7 +29,7 @@ from ferrule.ir.intrinsic import common_dtype
 from ferrule.kernels.elementwise import copy
 from ferrule.kernels.loops import axis_names, nest
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.attributes import Access
+from ferrule.ops.attributes import READS_NARROW, Access
 from ferrule.ops.creation import full, iota
 from ferrule.ops.declaration import Operator, expect, normal_axis, operator, with_item
 from ferrule.ops.narrow import KEEPS_NARROW
@@ -100,6 +100,9 @@ class Gather(Operator):
         taken = reshape(gradient, (*before, size_of(indices.shape), *after))
         sums = _sums_by_row(size, size_of(before + after), indices, move_axis(taken, self.axis, 0))
         return move_axis(reshape(sums, (size, *before, *after)), 0, self.axis), None
+
+
+Gather.op.set(READS_NARROW, 0)
 
 
 def gather(x: Expr, indices: Expr, axis: int = 0) -> Expr:

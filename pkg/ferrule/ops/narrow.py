@@ -1,4 +1,7 @@
-"""What an operator means on a narrow dtype: it computes in the compute type, and rounds once."""
+"""What an operator means on a narrow dtype: it computes in the compute type, and rounds once.
+
+In half precision even that rounding may be left out, where the next operator would widen again.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ from ferrule.ir import (
     Array,
     Attribute,
     Call,
+    DType,
     Expr,
     Function,
     GlobalVar,
@@ -17,20 +21,50 @@ from ferrule.ir import (
     ScalarType,
     TensorType,
     cast,
-    pack,
+    f32,
     post_order,
     unpack,
 )
 from ferrule.ir import elementwise as ew
-from ferrule.ops.attributes import DECOMPOSE, ELEMENT, IMPLEMENT, KERNEL
+from ferrule.ir.dtypes import bf16, f16
+from ferrule.ops.attributes import DECOMPOSE, ELEMENT, IMPLEMENT, KERNEL, WIDENS
 from ferrule.ops.checks import Checked
+from ferrule.ops.declaration import Operator, expect, operator
 from ferrule.ops.joining import Pad
+
+HALVES = (f16, bf16)
 
 KEEPS_NARROW: Attribute[bool] = Attribute("narrow flag", default=False)
 """Whether the operator takes narrow values as they are, since it only moves or converts them."""
 
 for _op in (ew.select, ew.convert, ew.reinterpret, Pad.op, Checked.op):
     _op.set(KEEPS_NARROW, True)
+ew.convert.set(WIDENS, lambda call: call.args[0].dtype in HALVES and call.dtype is f32)
+
+
+@operator("demote")
+class Demote(Operator):
+    """An `f32` result under its half-precision dtype. Unlike a cast, it need not be rounded."""
+
+    dtype: DType
+
+    def infer(self, x: Expr) -> TensorType:
+        expect(x.dtype is f32 and self.dtype in HALVES, f"cannot demote {x.dtype} to {self.dtype}")
+        return TensorType(self.dtype, x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return self.dtype.convert(x)
+
+    def decompose(self, x: Expr) -> Expr:
+        return cast(x, self.dtype)
+
+    def adjoint(self, gradient: Expr, result: Expr, x: Expr) -> tuple[Expr]:
+        return (cast(gradient, x.dtype),)
+
+
+def demote(x: Expr, dtype: DType) -> Expr:
+    """The tensor `x`, which was computed in the compute type of `dtype`, as a `dtype`."""
+    return Demote(dtype)(x) if x.dtype is f32 and dtype in HALVES else cast(x, dtype)
 
 
 def is_narrow(value: Expr) -> bool:
@@ -54,12 +88,6 @@ def computes_narrow(call: Call) -> bool:
 def _on_wide_operands(call: Call) -> Call:
     args = (cast(arg, arg.dtype.compute) if is_narrow(arg) else arg for arg in call.args)
     return call.replace(args=tuple(args))
-
-
-def widened(call: Call) -> Expr:
-    """A call that `computes_narrow`, as the same call between conversions."""
-    pairs = zip(unpack(_on_wide_operands(call)), unpack(call), strict=True)
-    return pack([cast(wide, narrow.dtype) for wide, narrow in pairs])
 
 
 def evaluate(call: Call, arrays: Sequence[Array]) -> Array | tuple[Array, ...]:

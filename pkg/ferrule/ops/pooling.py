@@ -12,6 +12,7 @@ from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.window import Window
 from ferrule.ops.creation import full
 from ferrule.ops.declaration import expect, operator
+from ferrule.ops.narrow import demote
 from ferrule.ops.patches import overlap, patches
 from ferrule.ops.reductions import Reduce, Reducer, reduce
 from ferrule.ops.views import reshape, transpose
@@ -81,7 +82,7 @@ def average_pool(x: Expr, window: Window, *, counted: Window | None = None) -> E
     Cells of the padding count as zeros if they are within the padding of `counted`.
     """
     if x.dtype.is_narrow:
-        return cast(average_pool(cast(x, x.dtype.compute), window, counted=counted), x.dtype)
+        return demote(average_pool(cast(x, x.dtype.compute), window, counted=counted), x.dtype)
     total, counted = Pool(window, Reducer.SUM)(x), counted or window.without_padding()
     rest = window.replace(
         before=tuple(simplify(a - b) for a, b in zip(window.before, counted.before, strict=True)),

@@ -10,14 +10,20 @@ from ferrule.ir import elementwise as ew
 from ferrule.ir.intrinsic import broadcast_shapes, common_dtype
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.attributes import Access
+from ferrule.ops.attributes import READS_NARROW, Access
 from ferrule.ops.declaration import Operator, expect, operator
 from ferrule.ops.views import Requirements, move_axis, reshape
 
 
 @operator("matmul")
 class Matmul(Operator):
-    """`[*batch, m, k]` times `[*batch, k, n]`, where the batches broadcast."""
+    """`[*batch, m, k]` times `[*batch, k, n]`, where the batches broadcast.
+
+    With `int8_activations`, a left operand that meets quantised weights may be quantised too, to
+    8 bits in blocks along `k`.
+    """
+
+    int8_activations: bool = False
 
     def infer(self, a: Expr, b: Expr) -> TensorType:
         dtype = common_dtype((a, b))
@@ -37,14 +43,15 @@ class Matmul(Operator):
         return np.asarray(a @ b)
 
     def adjoint(self, gradient: Expr, result: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
-        for_a = self(gradient, move_axis(b, -1, -2))
+        exact = Matmul()
+        for_a = exact(gradient, move_axis(b, -1, -2))
         if b.rank > 2:
-            return for_a, self(move_axis(a, -1, -2), gradient)
+            return for_a, exact(move_axis(a, -1, -2), gradient)
         # One product over all the rows also sums over the batch.
         rows, row_gradients = (
             reshape(x, (size_of(a.shape[:-1]), x.shape[-1])) for x in (a, gradient)
         )
-        return for_a, self(move_axis(rows, -1, -2), row_gradients)
+        return for_a, exact(move_axis(rows, -1, -2), row_gradients)
 
     def access(self, position: int) -> Access:
         return Access.STRIDED
@@ -60,14 +67,17 @@ class Matmul(Operator):
                 result[(*batch, m, n)] = total[()]
 
 
+Matmul.op.set(READS_NARROW, 1)
+
+
 def _mismatch(a: Expr, b: Expr) -> str:
     return f"cannot multiply matrices of {show(a.shape)} and {show(b.shape)}"
 
 
-def matmul(a: Expr, b: Expr) -> Expr:
+def matmul(a: Expr, b: Expr, *, int8_activations: bool = False) -> Expr:
     """The product as `numpy.matmul` defines it, for vectors too."""
     expect(min(a.rank, b.rank) >= 1, _mismatch(a, b))
     rows = reshape(a, (1, *a.shape)) if a.rank == 1 else a
-    product = Matmul()(rows, reshape(b, (*b.shape, 1)) if b.rank == 1 else b)
+    product = Matmul(int8_activations)(rows, reshape(b, (*b.shape, 1)) if b.rank == 1 else b)
     *batch, m, n = product.shape
     return reshape(product, batch + [m] * (a.rank > 1) + [n] * (b.rank > 1))

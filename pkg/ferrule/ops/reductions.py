@@ -15,6 +15,7 @@ from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.reduction import Monoid
 from ferrule.ops.attributes import Access
 from ferrule.ops.declaration import Operator, expect, normal_axis, operator
+from ferrule.ops.narrow import demote
 from ferrule.ops.views import broadcast_to, reshape, transpose
 
 
@@ -109,7 +110,7 @@ def mean(x: Expr, axes: Iterable[int] | None = None, *, keep: bool = False) -> E
     count = size_of(tuple(x.shape[axis] for axis in chosen))
     wide = cast(x, x.dtype.compute)
     divisor = count if isinstance(count, int) else cast(as_expr(count), wide.dtype)
-    result = cast(reduce(wide, Reducer.SUM, chosen, keep=True) / divisor, x.dtype)
+    result = demote(reduce(wide, Reducer.SUM, chosen, keep=True) / divisor, x.dtype)
     return (
         result if keep else reshape(result, [n for a, n in enumerate(x.shape) if a not in chosen])
     )

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ferrule.ir import VECTORIZABLE, Call, Expr, Literal, Op, boolean, f32, i32, literal, where
 from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import TRUNCATE
-from ferrule.kernels import instructions, polynomials, trigonometry
+from ferrule.kernels import instructions, narrow, polynomials, trigonometry
 from ferrule.ops.attributes import LOWERING
 from ferrule.target import Target
 
@@ -78,6 +78,8 @@ _for_floats(ew.sin, lambda call, target: trigonometry.sin(*call.args, has_fma=ta
 _for_floats(ew.cos, lambda call, target: trigonometry.cos(*call.args, has_fma=target.has_fma))
 _for_floats(ew.power, _power)
 instructions.above.set(LOWERING, instructions.lower_above)
+narrow.from_f16.set(LOWERING, narrow.lower_from_f16)
+narrow.to_f16.set(LOWERING, narrow.lower_to_f16)
 ew.fma.set(LOWERING, _fma)
 ew.maximum.set(LOWERING, _constant_first)
 ew.minimum.set(LOWERING, _constant_first)

@@ -27,6 +27,7 @@ class PassContext:
 
     Attributes:
         target: The CPU to generate code for. `ferrule.compile` sets it from its own argument.
+        precision: "bfloat16" lets products round their operands to that. `compile` sets it too.
         spans: Whether IR built in Python notes its lines, and rewrites carry spans over.
         disabled: The names of passes to skip.
         after: Passes of your own, under the name of the pass that they follow.
@@ -38,6 +39,7 @@ class PassContext:
 
     target: Target = NAMED_TARGETS["portable"]
     _: KW_ONLY
+    precision: str = "float32"
     spans: bool = True
     disabled: Collection[str] = ()
     after: Mapping[str, Sequence[Pass]] = field(default_factory=dict)
@@ -47,6 +49,8 @@ class PassContext:
     timings: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if self.precision not in ("float32", "bfloat16"):
+            raise InputError(f"precision must be 'float32' or 'bfloat16', got {self.precision!r}")
         if isinstance(self.disabled, str):
             raise InputError(f"disabled is a collection of names, as in [{self.disabled!r}]")
 

@@ -20,31 +20,25 @@ from ferrule.ir import (
     i32,
     show,
 )
-from ferrule.ir.dtypes import i8
+from ferrule.ir.dtypes import bf16, i8
 from ferrule.ir.elementwise import To
 from ferrule.ir.intrinsic import common_dtype
 from ferrule.ir.machine import TRUNCATE
 from ferrule.kernels import sliding
 from ferrule.kernels.contraction import Contraction, Rows
-from ferrule.kernels.instructions import activation_bytes
 from ferrule.kernels.loaders import MatrixRows, WindowRows
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
+from ferrule.kernels.products import DOT_BF16, FMA, Product, activation_bytes, byte_product
 from ferrule.kernels.tiling import Tile, choose_tile
 from ferrule.kernels.window import Window
 from ferrule.ops.attributes import ACCESS, IMPLEMENT, Access
 from ferrule.ops.convolution import Conv
 from ferrule.ops.declaration import expect, operator
 from ferrule.ops.joining import pad
-from ferrule.ops.tuned.integer import (
-    Centered,
-    in_a_word,
-    integer_layer,
-    left_operand,
-    pack_steps,
-    padding_byte,
-    zero_is_a_byte,
-)
-from ferrule.ops.tuned.matmul import Panels, product_dtype, unpack_panels
+from ferrule.ops.narrow import KEEPS_NARROW
+from ferrule.ops.tuned.integer import Centered, integer_layer, left_operand, padding_byte
+from ferrule.ops.tuned.matmul import multiplies_bfloat16, product_dtype, upgraded
+from ferrule.ops.tuned.panels import Panels, joined_panels
 from ferrule.ops.tuned.winograd import by_winograd
 from ferrule.ops.views import broadcast_to, move_axis, reshape, static, transpose
 from ferrule.ops.windows import Windowed
@@ -118,14 +112,14 @@ class PackedConv(Windowed):
     def infer(self, x: Expr, packed: Expr) -> TensorType:
         fits = self.channels_last and packed.rank == 4 and packed.shape[-1] == self.tile.columns
         expect(fits, f"cannot convolve {show(x.shape)} with panels of {show(packed.shape)}")
-        return TensorType(product_dtype(x, packed), self.result_shape(x, self.filters))
+        return TensorType(product_dtype(self.tile, x, packed), self.result_shape(x, self.filters))
 
     def flops(self, y: Expr, x: Expr, packed: Expr) -> Dim:
         return size_of((2, *y.shape, self.window.taps, x.shape[-1] // packed.shape[0]))
 
     def evaluate(self, x: Array, packed: Array) -> Array:
-        groups = len(packed)
-        by_filter = unpack_panels(packed, self.filters // groups).swapaxes(1, 2)
+        groups, product = len(packed), upgraded(self.tile, DType.of(x.dtype)).product
+        by_filter = product.unpack(joined_panels(packed, self.filters // groups)).swapaxes(1, 2)
         weight = np.moveaxis(by_filter.reshape(self.filters, *self.window.sizes, -1), -1, 1)
         return Conv(self.window, groups, channels_last=True).evaluate(
             x.astype(weight.dtype), weight
@@ -143,22 +137,25 @@ class PackedConv(Windowed):
             group, row, channel = at
             return (*unflatten(row, places), group * depth + channel)
 
-        x = x if x.dtype.is_float else x.words()
+        tile = upgraded(self.tile, x.dtype)
+        x = x if tile.product.group == 1 else x.words()
         rows: Rows = WindowRows(b, x, self.window, depth // self.window.taps)
         if self.window.is_pointwise:
             rows = MatrixRows(x.viewed((groups, size_of(places), depth), cell))
         matrices = result.viewed((groups, size_of(places), filters), unflattened)
-        Contraction(b, matrices, rows, packed, self.tile).emit()
+        Contraction(b, matrices, rows, packed, tile).emit()
 
 
 def _access(call: Call, _: int) -> Access:
     assert isinstance(call.attrs, PackedConv)
     window = call.attrs.window
-    by_strides = call.dtype.is_float and not (window.is_padded or window.is_pointwise)
+    reads_words = call.args[0].dtype is not call.dtype
+    by_strides = not (reads_words or window.is_padded or window.is_pointwise)
     return Access.STRIDED if by_strides else Access.STORED
 
 
 PackedConv.op.set(ACCESS, _access)
+PackedConv.op.set(KEEPS_NARROW, True)
 
 
 def _implement(call: Call, target: Target) -> Expr | None:
@@ -180,6 +177,9 @@ def _implement(call: Call, target: Target) -> Expr | None:
         fast = by_winograd(target, window, x, weight.array)
         if fast is not None:
             return fast
+    if isinstance(weight, Constant) and groups == 1 and multiplies_bfloat16(target, x):
+        data = _padded_for(DOT_BF16, window, cast(x, bf16), constant(0, bf16))
+        return _on_words(target, DOT_BF16, conv, data, weight.array)
     if channels < _SHALLOWEST_UNCOPIED:
         x, window = pad(x, (0, *window.before, 0), (0, *window.after, 0)), window.without_padding()
     by_group = reshape(
@@ -195,24 +195,39 @@ def _depthwise(window: Window, x: Expr, weight: Expr) -> Expr:
     return Depthwise(window, channels_last=True)(reshape(copies, (*x.shape[:-1], filters)), taps)
 
 
-def _as_product(target: Target, window: Window, x: Expr, matrices: Expr) -> Expr:
+def _as_product(
+    target: Target, window: Window, x: Expr, matrices: Expr, product: Product = FMA
+) -> Expr:
     """The convolution with each group's `[taps * channels, filters]`."""
     groups, _, filters = static(matrices.shape)
     places = size_of((x.shape[0], *window.output_shape(x.shape[1:-1])))
-    tile = choose_tile(target, matrices.dtype, places, filters)
+    tile = choose_tile(target, matrices.dtype, places, filters, product=product)
     return PackedConv(window, tile, groups * filters, channels_last=True)(
         x, Panels(tile.columns)(matrices)
     )
 
 
+def _padded_for(product: Product, window: Window, x: Expr, fill: Expr) -> Expr:
+    """`x` with the window's padding, which may hold a zero point, and whole words of channels."""
+    return pad(x, (0, *window.before, 0), (0, *window.after, -x.shape[-1] % product.group), fill)
+
+
+def _on_words(target: Target, product: Product, conv: Conv, x: Expr, weight: Array) -> Expr:
+    """The convolution of what `_padded_for` gives, by an instruction on several channels."""
+    spare = [(0, 0)] * (weight.ndim - 1) + [(0, -weight.shape[1] % product.group)]
+    taps = np.pad(np.moveaxis(weight, 1, -1), spare)
+    matrices = taps.reshape(conv.groups, len(weight) // conv.groups, -1).swapaxes(1, 2)
+    steps = constant(product.pack(matrices), copy=False)
+    return _as_product(target, conv.window.without_padding(), x, steps, product)
+
+
 def _on_bytes(target: Target, conv: Conv, operand: Expr, weight: Expr) -> Expr | None:
-    """Padding is copied here, since it holds the zero point. It costs a quarter of a float's."""
     given = Centered.match(operand)
-    if given is None or not isinstance(weight, Constant) or not zero_is_a_byte(given):
+    if given is None or not isinstance(weight, Constant):
         return None
     x, window, groups = left_operand(target, given), conv.window, conv.groups
-    channels = weight.array.shape[1]
-    spare = -channels % in_a_word(x)
+    channels, product = weight.array.shape[1], byte_product(target)
+    spare = -channels % product.group
     fits_bytes = np.array_equal(weight.array, weight.array.astype(np.int8))
     fits_a_float = np.abs(weight.array).reshape(len(weight.array), -1).sum(1).max() * 255 < 2**24
     if groups > 1 and groups == len(weight.array) and channels == 1 and fits_bytes:
@@ -224,16 +239,10 @@ def _on_bytes(target: Target, conv: Conv, operand: Expr, weight: Expr) -> Expr |
         return ByteDepthwise(window, sums, channels_last=True)(stored.data, zero, taps)
     if groups > 1 and (spare or not fits_bytes):
         return cast(conv(cast(operand, f32), cast(weight, f32)), i32) if fits_a_float else None
-    data = pad(x.data, (0, *window.before, 0), (0, *window.after, spare), padding_byte(x))
-
-    def layer(signed: Array) -> Expr:
-        taps = np.pad(np.moveaxis(signed, 1, -1), [(0, 0)] * (signed.ndim - 1) + [(0, spare)])
-        matrices = taps.reshape(groups, len(signed) // groups, -1).swapaxes(1, 2)
-        return _as_product(
-            target, window.without_padding(), data, pack_steps(matrices, in_a_word(x))
-        )
-
-    return integer_layer(x, weight.array, 0, layer)
+    data = _padded_for(product, window, x.data, padding_byte(x))
+    return integer_layer(
+        x, weight.array, 0, lambda signed: _on_words(target, product, conv, data, signed)
+    )
 
 
 Conv.op.set(IMPLEMENT, _implement)

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.ir import Array, Call, Constant, DType, Expr, Literal, as_expr, cast, constant, i32
+from ferrule.arith import size_of
+from ferrule.ir import Array, Call, DType, Expr, Literal, as_expr, cast, constant, i32
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import i8, i16, u8
-from ferrule.kernels.instructions import activation_bytes, multiplies_halves
+from ferrule.kernels.products import byte_product
+from ferrule.ops.folding import value_of
+from ferrule.ops.quantization import center
 from ferrule.ops.views import Reshape, Transpose, reshape
 from ferrule.target import Target
 
@@ -19,7 +22,7 @@ _SIGN = 128
 
 @dataclass(frozen=True)
 class Centered:
-    """The `i32` tensor `data - zero`, where `data` is narrower and `zero` is a single number."""
+    """The `i32` tensor `data - zero`, where `zero` is a single value of the narrower `data`."""
 
     data: Expr
     zero: Expr
@@ -30,9 +33,9 @@ class Centered:
         match value:
             case Call(ew.convert, (data,)) if data.dtype in (i8, u8) and value.dtype is i32:
                 return Centered(data, as_expr(0, i32))
-            case Call(ew.subtract, (x, zero)) if all(size == 1 for size in zero.shape):
-                if (inner := Centered.match(x)) and x.rank == value.rank:
-                    return Centered(inner.data, _sum(inner.zero, reshape(zero, ())))
+            case Call(op, (data, zero)) if op is center and data.dtype in (i8, u8):
+                if size_of(zero.shape) == 1 and data.rank == value.rank:
+                    return Centered(data, _as_word(zero))
             case Call(Reshape.op | Transpose.op, (x,)) if inner := Centered.match(x):
                 return Centered(value.replace(args=(inner.data,)), inner.zero)
         return None
@@ -43,6 +46,11 @@ class Centered:
             return self
         shift = as_expr(_SIGN if dtype is u8 else -_SIGN, i32)
         return Centered(flip_sign(self.data), _sum(self.zero, shift))
+
+
+def _as_word(byte: Expr) -> Expr:
+    known = value_of(byte)
+    return cast(reshape(byte, ()), i32) if known is None else as_expr(int(known.item()), i32)
 
 
 def _sum(a: Expr, b: Expr) -> Expr:
@@ -58,25 +66,21 @@ def flip_sign(data: Expr) -> Expr:
     )
 
 
+def unflipped(value: Expr) -> Expr | None:
+    """The bytes that `value` is the `flip_sign` of."""
+    match value:
+        case Call(ew.reinterpret, (Call(ew.bitwise_xor, (data, Literal(sign))),)):
+            if abs(sign) == _SIGN and {data.dtype, value.dtype} == {i8, u8}:
+                return data
+    return None
+
+
 def left_operand(target: Target, x: Centered) -> Centered:
     """`x` as the target's integer products read it."""
-    if multiplies_halves(target) and zero_is_a_byte(x):
+    dtype = byte_product(target).left
+    if dtype is i16:
         return Centered(cast(cast(x.data, i32) - x.zero, i16), as_expr(0, i32))
-    stored = x.stored_as(activation_bytes(target))
-    return Centered(cast(cast(x.data, i32), i16), x.zero) if multiplies_halves(target) else stored
-
-
-def in_a_word(x: Centered) -> int:
-    """How many elements of a left operand one step of depth takes."""
-    return i32.bytes // x.data.dtype.bytes
-
-
-def pack_steps(weights: Array, count: int) -> Constant:
-    """Signed bytes of `[..., depth, columns]`, with each `count` along the depth as one integer."""
-    *batch, depth, columns = weights.shape
-    padded = np.zeros((*batch, columns, -(-depth // count) * count), np.int8)
-    padded[..., :depth] = weights.swapaxes(-1, -2)
-    return constant(padded.view(f"<i{count}").swapaxes(-1, -2), copy=False)
+    return x.stored_as(dtype)
 
 
 def integer_layer(
@@ -111,19 +115,3 @@ def padding_byte(x: Centered) -> Expr:
     """The byte that stands for zero, as a tensor with no axes."""
     zero = constant(x.zero.value, i32) if isinstance(x.zero, Literal) else x.zero
     return cast(zero, x.data.dtype)
-
-
-def zero_is_a_byte(x: Centered) -> bool:
-    """Whether `padding_byte` is exact."""
-    match x.zero:
-        case Literal(value):
-            return x.data.dtype.lowest <= value <= x.data.dtype.highest
-        case Constant():
-            return x.data.dtype.lowest <= int(x.zero.array.item()) <= x.data.dtype.highest
-    inner = Centered.match(x.zero)
-    return (
-        inner is not None
-        and inner.data.dtype is x.data.dtype
-        and isinstance(inner.zero, Literal)
-        and inner.zero.value == 0
-    )

@@ -4,63 +4,46 @@ from __future__ import annotations
 
 import numpy as np
 
-from ferrule.arith import ceil_div, estimate, size_of
-from ferrule.ir import Array, Call, Constant, Dim, DType, Expr, TensorType, i32, show
+from ferrule.arith import size_of
+from ferrule.ir import (
+    Array,
+    Call,
+    Constant,
+    Dim,
+    DType,
+    Expr,
+    TensorType,
+    cast,
+    constant,
+    f32,
+    show,
+)
+from ferrule.ir.dtypes import bf16
 from ferrule.ir.intrinsic import broadcast_shapes, common_dtype
 from ferrule.kernels.contraction import Contraction
 from ferrule.kernels.loaders import MatrixRows
-from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.kernels.packing import pack_panel
+from ferrule.kernels.products import DOT_BF16, DOT_I8, DOT_I16, DOT_U8, FMA, Product, byte_product
 from ferrule.kernels.tiling import Tile, choose_tile
 from ferrule.ops.attributes import ACCESS, IMPLEMENT, Access
 from ferrule.ops.declaration import Operator, expect, operator
 from ferrule.ops.joining import pad
+from ferrule.ops.narrow import KEEPS_NARROW
 from ferrule.ops.products import Matmul
-from ferrule.ops.tuned.integer import (
-    Centered,
-    in_a_word,
-    integer_layer,
-    left_operand,
-    pack_steps,
-)
+from ferrule.ops.tuned.encoded import encoded_product, halves_under
+from ferrule.ops.tuned.integer import Centered, integer_layer, left_operand
+from ferrule.ops.tuned.panels import Panels, joined_panels
 from ferrule.ops.views import broadcast_to, reshape, static
+from ferrule.ops.weights import is_narrow_weight, weight_array
+from ferrule.rewrite import PassContext
 from ferrule.target import Target
-
-
-@operator("panels", epilogue=False)
-class Panels(Operator):
-    """Packs `[*batch, k, n]` as `[*batch, panels, k, width]`. The last may hang over."""
-
-    width: int
-
-    def infer(self, x: Expr) -> TensorType:
-        expect(x.rank >= 2 and self.width > 0, f"cannot cut {show(x.shape)} into panels")
-        *batch, depth, columns = x.shape
-        return TensorType(x.dtype, (*batch, ceil_div(columns, self.width), depth, self.width))
-
-    def evaluate(self, x: Array) -> Array:
-        *batch, depth, columns = x.shape
-        packed = np.zeros((*batch, -(-columns // self.width), depth, self.width), x.dtype)
-        for panel, first in enumerate(range(0, columns, self.width)):
-            part = x[..., first : first + self.width]
-            packed[..., panel, :, : part.shape[-1]] = part
-        return packed
-
-    def access(self, position: int) -> Access:
-        return Access.ONCE
-
-    def emit(self, b: KernelBuilder, result: Result, x: Operand) -> None:
-        with tasks(b, result.shape[:-2], estimate(x.shape[-2]) * self.width / 4) as (*batch, panel):
-            pack_panel(b, result.part((*batch, panel)), x.part(tuple(batch)), panel * self.width)
 
 
 @operator("packed_matmul")
 class PackedMatmul(Operator):
     """A product whose right operand, of `columns` columns, is in panels as wide as `tile`.
 
-    A left operand of bytes takes panels of `i32`, each of four signed bytes along the depth. One
-    of `i16` takes panels of `i16`, each of two.
+    Both operands are as the tile's instruction takes them, and the depth is of whole steps.
     """
 
     tile: Tile
@@ -69,7 +52,7 @@ class PackedMatmul(Operator):
     def infer(self, a: Expr, packed: Expr) -> TensorType:
         fits = packed.rank == a.rank + 1 and packed.shape[-1] == self.tile.columns
         expect(fits, f"cannot multiply {show(a.shape)} by panels of {show(packed.shape)}")
-        return TensorType(product_dtype(a, packed), (*a.shape[:-1], self.columns))
+        return TensorType(product_dtype(self.tile, a, packed), (*a.shape[:-1], self.columns))
 
     def flops(self, y: Expr, a: Expr, packed: Expr) -> Dim:
         return size_of((2, *y.shape, a.shape[-1]))
@@ -78,66 +61,87 @@ class PackedMatmul(Operator):
         return "matmul"
 
     def evaluate(self, a: Array, packed: Array) -> Array:
-        return np.asarray(a @ unpack_panels(packed, static((self.columns,))[0]))
+        tile = upgraded(self.tile, DType.of(a.dtype))
+        b = tile.product.unpack(joined_panels(packed, static((self.columns,))[0]))
+        return np.asarray(a.astype(b.dtype) @ b)
 
     def emit(self, b: KernelBuilder, result: Result, a: Operand, packed: Operand) -> None:
-        rows = MatrixRows(a if a.dtype.is_float else a.words())
-        Contraction(b, result, rows, packed, self.tile).emit()
+        tile = upgraded(self.tile, a.dtype)
+        rows = MatrixRows(a if tile.product.group == 1 else a.words())
+        Contraction(b, result, rows, packed, tile).emit()
 
 
-PackedMatmul.op.set(
-    ACCESS, lambda call, _: Access.STRIDED if call.dtype.is_float else Access.STORED
-)
+def _access(call: Call, _: int) -> Access:
+    return Access.STRIDED if call.args[0].dtype is call.dtype else Access.STORED
 
 
-def product_dtype(x: Expr, packed: Expr) -> DType:
-    """The dtype of a product with panels of floats or of words."""
-    is_integer = packed.dtype.is_integer and packed.dtype.bytes * x.dtype.bytes == i32.bytes
-    return i32 if is_integer else common_dtype((x, packed))
+PackedMatmul.op.set(ACCESS, _access)
+PackedMatmul.op.set(KEEPS_NARROW, True)
 
 
-def unpack_panels(packed: Array, columns: int) -> Array:
-    """The matrices that `Panels` packed, with words taken apart."""
-    *batch, panels, depth, width = packed.shape
-    matrices = packed.swapaxes(-2, -3).reshape(*batch, depth, panels * width)[..., :columns]
-    if packed.dtype.kind != "i":
-        return matrices
-    return (
-        matrices.swapaxes(-1, -2)
-        .astype(packed.dtype.newbyteorder("<"), order="C")
-        .view(np.int8)
-        .swapaxes(-1, -2)
-        .astype(np.int32)
-    )
+def upgraded(tile: Tile, left: DType) -> Tile:
+    """A tile that was saved before tiles named their instruction has its left operand's."""
+    unnamed = {product.left: product for product in (DOT_I16, DOT_U8, DOT_I8)}
+    is_old = tile.product is FMA and left in unnamed
+    return tile.replace(instruction=unnamed[left].name) if is_old else tile
 
 
-def packed_product(target: Target, a: Expr, b: Expr) -> Expr:
-    """`a @ b`, for floats, or for bytes and a `b` of words."""
+def product_dtype(tile: Tile, x: Expr, packed: Expr) -> DType:
+    """In a type rule: the dtype of a product, whose operands must suit the tile's instruction."""
+    product = upgraded(tile, x.dtype).product
+    if product is FMA:
+        return common_dtype((x, packed))
+    fits = x.dtype is product.left and packed.dtype.bytes == product.group * product.right.bytes
+    expect(fits, f"{product.name} cannot multiply {x.dtype} by panels of {packed.dtype}")
+    return product.sums
+
+
+def packed_product(target: Target, a: Expr, b: Expr, product: Product = FMA) -> Expr:
+    """`a @ b`, where `b` has been through `product.pack` unless it is of floats."""
     shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if product.group > 1:
+        zeros = [0] * a.rank
+        a = pad(a, zeros, [*zeros[1:], b.shape[-2] * product.group - a.shape[-1]])
     if size_of(b.shape[:-2]) == 1:
         a, b = reshape(a, (size_of(a.shape[:-1]), a.shape[-1])), reshape(b, b.shape[-2:])
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    tile = choose_tile(target, b.dtype, a.shape[-2], b.shape[-1])
+    tile = choose_tile(target, b.dtype, a.shape[-2], b.shape[-1], product=product)
     packed = Panels(tile.columns)(b)
-    product = PackedMatmul(tile, b.shape[-1])(
+    result = PackedMatmul(tile, b.shape[-1])(
         broadcast_to(a, batch + a.shape[-2:]), broadcast_to(packed, batch + packed.shape[-3:])
     )
-    return reshape(product, shape)
+    return reshape(result, shape)
+
+
+def multiplies_bfloat16(target: Target, x: Expr) -> bool:
+    """Whether a product of `x` and constant weights is to round both to bfloat16."""
+    is_allowed = PassContext.current().precision == "bfloat16"
+    return is_allowed and x.dtype is f32 and DOT_BF16.is_offered(target)
 
 
 def _implement(call: Call, target: Target) -> Expr | None:
-    a, b = call.args
-    if a.dtype.is_float:
-        return packed_product(target, a, b)
-    given = Centered.match(a)
-    if given is None or not isinstance(b, Constant) or b.rank != 2 or not b.array.size:
+    (a, b), attrs = call.args, call.attrs
+    assert isinstance(attrs, Matmul)
+    if not a.dtype.is_float:
+        return _on_bytes(target, a, b)
+    is_floats = isinstance(b, Constant) or halves_under(b) is not None
+    if is_floats and multiplies_bfloat16(target, a) and 0 not in b.shape:
+        pairs = constant(DOT_BF16.pack(weight_array(b)), copy=False)
+        return packed_product(target, cast(a, bf16), pairs, DOT_BF16)
+    narrow = encoded_product(target, a, b, int8_activations=attrs.int8_activations)
+    return packed_product(target, a, b) if narrow is None else narrow
+
+
+def _on_bytes(target: Target, a: Expr, b: Expr) -> Expr | None:
+    given, is_known = Centered.match(a), isinstance(b, Constant) or is_narrow_weight(b)
+    if given is None or not is_known or b.rank != 2 or 0 in b.shape:
         return None
-    x, zeros = left_operand(target, given), [0] * a.rank
-    count = in_a_word(x)
-    whole_words = pad(x.data, zeros, [*zeros[1:], -len(b.array) % count])
-    return integer_layer(
-        x, b.array, 1, lambda w: packed_product(target, whole_words, pack_steps(w, count))
-    )
+    x, product = left_operand(target, given), byte_product(target)
+
+    def layer(signed: Array) -> Expr:
+        return packed_product(target, x.data, constant(product.pack(signed), copy=False), product)
+
+    return integer_layer(x, weight_array(b), 1, layer)
 
 
 Matmul.op.set(IMPLEMENT, _implement)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from ferrule.ir import Call, Expr, Function, Module
-from ferrule.ops.attributes import DECOMPOSE, IMPLEMENT
-from ferrule.passes.graph.dataflow import attribute
-from ferrule.passes.graph.simplify import SIMPLIFICATIONS
+from ferrule.ops.attributes import DECOMPOSE, IMPLEMENT, SPELL_OUT
+from ferrule.ops.folding import widens
+from ferrule.passes.graph.dataflow import attribute, tensor_calls
+from ferrule.passes.graph.simplify import SIMPLIFICATIONS, fold_any
 from ferrule.rewrite import PassContext, rewrite, rule
 
 
@@ -21,6 +22,12 @@ def _implement(call: Call) -> Expr | None:
     return implement(call, PassContext.current().target) if implement else None
 
 
+@rule(Call)
+def _spell_out(call: Call) -> Expr | None:
+    spell_out = attribute(call, SPELL_OUT)
+    return spell_out(call) if spell_out else None
+
+
 def decompose_composites(module: Module) -> Module:
     """Breaks up the operators that have no lowering of their own, such as batch norm."""
     return module.map(Function, lambda function: rewrite(function, (_decompose, *SIMPLIFICATIONS)))
@@ -29,3 +36,14 @@ def decompose_composites(module: Module) -> Module:
 def select_kernels(module: Module) -> Module:
     """Picks each call's algorithm and tile for the target, and packs constant weights to suit."""
     return module.map(Function, lambda function: rewrite(function, (*SIMPLIFICATIONS, _implement)))
+
+
+def spell_out_quantization(module: Module) -> Module:
+    """What no kernel has taken narrow is folded if it is constant, and else becomes arithmetic."""
+
+    def run(function: Function) -> Function:
+        if not any(widens(c) or attribute(c, SPELL_OUT) for c in tensor_calls(function.body)):
+            return function
+        return rewrite(function, (fold_any, _spell_out, *SIMPLIFICATIONS))
+
+    return module.map(Function, run)

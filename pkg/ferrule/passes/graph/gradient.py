@@ -25,16 +25,19 @@ from ferrule.ir import (
     pack,
     post_order,
     show,
+    substitute,
     unpack,
     where,
 )
 from ferrule.ir import elementwise as ew
 from ferrule.ir.names import Namer
 from ferrule.ops import Reducer, call_function, full, pad, reduce, reshape, slice_axis
+from ferrule.ops.attributes import SPELL_OUT
 from ferrule.ops.calls import sizes_passed
 from ferrule.ops.control import split_body, with_sizes
 from ferrule.ops.declaration import expect, with_item
 from ferrule.ops.views import with_rank
+from ferrule.passes.graph.dataflow import attribute
 from ferrule.passes.graph.lookup import entry_function, find_variable
 
 
@@ -154,6 +157,11 @@ class _Adjoints:
 
     def _through(self, call: Call, gradient: Expr, wanted: Sequence[int]) -> Sequence[Expr | None]:
         """The gradients of the arguments at the positions `wanted`."""
+        if spell_out := attribute(call, SPELL_OUT):
+            params = tuple(Var("x", arg.type) for arg in call.args)
+            seeds = [(spell_out(call.replace(args=params)), gradient)]
+            found = tuple(self.pull_back(seeds, [params[i] for i in wanted]))
+            return substitute(found, dict(zip(params, call.args, strict=True)))
         if isinstance(call.op, Op):
             return _through_operator(call, call.op, gradient, wanted)
         assert isinstance(call.op, GlobalVar)

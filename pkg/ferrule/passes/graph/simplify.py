@@ -42,7 +42,7 @@ from ferrule.rewrite import rewrite, rule
 
 def fold_constants(module: Module) -> Module:
     """Evaluates every call whose arguments are known."""
-    return module.map(Function, lambda function: rewrite(function, _FOLDING))
+    return module.map(Function, lambda function: rewrite(function, (fold_any, _take_item)))
 
 
 def simplify_graph(module: Module) -> Module:
@@ -54,6 +54,12 @@ def simplify_graph(module: Module) -> Module:
 
 def _if_same_type(call: Call, value: Expr) -> Expr | None:
     return value if structural_equal(value.type, call.type) else None
+
+
+@rule(Call)
+def fold_any(call: Call) -> Expr | None:
+    """Evaluates a call whose arguments are known, even if that widens a weight."""
+    return fold(call, eagerly=True)
 
 
 @rule(Call)
@@ -195,9 +201,9 @@ def _absorb_padding(call: Call) -> Expr | None:
     return None
 
 
-_FOLDING = (_fold, _take_item)
 SIMPLIFICATIONS = (
-    *_FOLDING,
+    _fold,
+    _take_item,
     _shrink_operands,
     _constant_last,
     _drop_identity,

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ferrule.errors import IRError, ModelError, UnsupportedError
-from ferrule.ir import Expr, cast, f32
+from ferrule.ir import Call, Expr, TensorType, cast, f32
+from ferrule.ir import elementwise as ew
+from ferrule.ops.narrow import HALVES, demote
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., "Expr | Sequence[Expr]"])
@@ -24,6 +26,7 @@ class Converter:
     function: Callable[..., Expr | Sequence[Expr]]
     signature: inspect.Signature
     widened: bool
+    rounds: bool
 
     def unknown_attributes(self, names: Sequence[str]) -> list[str]:
         """Those of `names` that the function has no keyword for."""
@@ -54,9 +57,19 @@ class Converter:
         values = [result] if isinstance(result, Expr) else result
         if self.widened and narrow.is_narrow:
             values = [cast(y, narrow) if y.dtype is f32 else y for y in values]
+        if not self.rounds:
+            values = [y if y in inputs else _unrounded(y) for y in values]
         if len(values) < outputs:
             raise UnsupportedError(f"only {len(values)} of its {outputs} outputs can be computed")
         return values
+
+
+def _unrounded(result: Expr) -> Expr:
+    """A converter's closing cast to half precision only gives its result the node's dtype."""
+    match result:
+        case Call(ew.convert, (x,)) if isinstance(x.type, TensorType):
+            return demote(x, result.dtype) if result.dtype in HALVES else result
+    return result
 
 
 def one_of(name: str, value: T, *choices: T) -> T:
@@ -70,7 +83,7 @@ _converters: dict[tuple[str, str], dict[int, Converter]] = {}
 
 
 def converter(
-    op_type: str, *, since: int = 1, domain: str = "", widened: bool = False
+    op_type: str, *, since: int = 1, domain: str = "", widened: bool = False, rounds: bool = False
 ) -> Callable[[F], F]:
     """Registers a function as the meaning of an ONNX operator, from opset `since` on.
 
@@ -78,14 +91,16 @@ def converter(
     parameters are the attributes, except that one named `outputs` gets the number of outputs. A
     node with any other attribute is refused, so that none is ever ignored.
 
-    With `widened`, it gets narrow floats as `f32`, and its results are rounded once, at the end.
+    With `widened`, it gets narrow floats as `f32`, and its results are narrowed at the end.
+
+    A result that it casts to half precision may reach the next operator unrounded, unless `rounds`.
     """
 
     def register(function: F) -> F:
         versions = _converters.setdefault((domain, op_type), {})
         if since in versions:
             raise IRError(f"{op_type} already has a converter since opset {since}")
-        versions[since] = Converter(since, function, inspect.signature(function), widened)
+        versions[since] = Converter(since, function, inspect.signature(function), widened, rounds)
         return function
 
     return register

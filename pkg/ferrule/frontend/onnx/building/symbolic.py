@@ -150,7 +150,7 @@ def _evaluate(call: Call) -> Expr | None:
     if len(sizes) != call.rank or math.prod(sizes) > _MOST_FOLDED:
         return None
     if not any(isinstance(getattr(arg, "attrs", None), Scalars) for arg in call.args):
-        return None if any(map(_is_quantized_weight, call.args)) else fold(call)
+        return fold(call)
     if math.prod(sizes) > MOST_SYMBOLIC:
         return None
     analyzer = Analyzer()
@@ -168,11 +168,6 @@ def _shortened(element: Expr) -> Dim:
     if is_index(element):
         return named(element)
     return decided(element) if element.dtype is boolean else narrowed(element)
-
-
-def _is_quantized_weight(value: Expr) -> bool:
-    """Passes choose integer kernels only for weights that reach them as integers."""
-    return value.rank >= 2 and value.dtype.is_integer and value.dtype.bits <= 8
 
 
 def _elements(value: Expr) -> list[Expr]:

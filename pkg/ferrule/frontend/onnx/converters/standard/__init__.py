@@ -8,6 +8,7 @@ from ferrule.frontend.onnx.converters.standard import (  # noqa: F401
     conv_transpose,
     einsum,
     elementwise,
+    gguf,
     indexing,
     layers,
     movement,

@@ -16,12 +16,12 @@ _CARRIES = {"down": 0, "nearest": _UNIT // 2, "up": _UNIT - 1}
 """What to add to a double's bits, so that dropping the mantissa rounds in each mode."""
 
 
-@converter("Cast")
+@converter("Cast", rounds=True)
 def cast_(x: Expr, *, to: int, saturate: int = 1, round_mode: str = "up") -> Expr:
     return convert(x, dtype_of(to), saturate=bool(saturate), round_mode=round_mode)
 
 
-@converter("CastLike")
+@converter("CastLike", rounds=True)
 def cast_like(x: Expr, like: Expr, *, saturate: int = 1, round_mode: str = "up") -> Expr:
     return convert(x, like.dtype, saturate=bool(saturate), round_mode=round_mode)
 

@@ -1,11 +1,8 @@
-"""Converters of the quantised operators.
-
-They are spelled out in elementwise operators, and passes find integer kernels for the result.
-"""
+"""Converters of the quantised operators."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import numpy as np
 
 from ferrule import ops
 from ferrule.arith import can_prove, ceil_div
@@ -13,13 +10,14 @@ from ferrule.errors import ModelError
 from ferrule.frontend.onnx.building.broadcasting import aligned
 from ferrule.frontend.onnx.building.registry import converter
 from ferrule.frontend.onnx.converters.standard import layers
-from ferrule.frontend.onnx.converters.standard.casts import convert
 from ferrule.frontend.onnx.reading.files import dtype_of
-from ferrule.ir import DType, Expr, Shape, cast, f32, f64, i32, show, where
+from ferrule.ir import DType, Expr, Shape, cast, constant, f32, f64, show, where
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import f8e8m0, u8
 from ferrule.ops import Reducer
 from ferrule.ops.declaration import normal_axis, with_item
+from ferrule.ops.quantization import Dequantize, Quantize, center, dequantize, no_zero, quantize
+from ferrule.ops.views import with_rank
 
 Ints = tuple[int, ...]
 
@@ -28,12 +26,13 @@ def _is_single(parameter: Expr) -> bool:
     return all(size == 1 for size in parameter.shape)
 
 
-def _expect_shape(parameter: Expr, shape: Shape) -> None:
+def _fitted(parameter: Expr, shape: Shape) -> Expr:
     sizes = zip(parameter.shape, shape, strict=False)
     if parameter.rank != len(shape) or any(can_prove(ew.not_equal(*pair)) for pair in sizes):
         raise ModelError(
             f"expected a scale or zero point of {show(shape)}, got {show(parameter.shape)}"
         )
+    return ops.reshape(parameter, shape)
 
 
 def _along(x: Expr, parameter: Expr, axis: int) -> Expr:
@@ -41,52 +40,36 @@ def _along(x: Expr, parameter: Expr, axis: int) -> Expr:
     if _is_single(parameter):
         return ops.reshape(parameter, ())
     if parameter.rank > 1:
-        return aligned(x, parameter)[1]
+        return with_rank(aligned(x, parameter)[1], max(x.rank, parameter.rank))
     axis = normal_axis(axis, x.rank)
-    _expect_shape(parameter, (x.shape[axis],))
-    return ops.reshape(parameter, with_item([1] * x.rank, axis, x.shape[axis]))
+    vector = _fitted(parameter, (x.shape[axis],))
+    return ops.reshape(vector, with_item([1] * x.rank, axis, x.shape[axis]))
 
 
 def _centered(x: Expr, zero: Expr | None, axis: int) -> Expr:
-    wide = f32 if x.dtype.is_float else i32
-    return cast(x, wide) if zero is None else cast(x, wide) - cast(_along(x, zero, axis), wide)
+    if x.dtype.is_float:
+        return cast(x, f32) if zero is None else cast(x, f32) - cast(_along(x, zero, axis), f32)
+    return center(x, no_zero(x.dtype) if zero is None else _along(x, zero, axis))
 
 
-def _by_blocks(
-    apply: Callable[[Expr, Expr, Expr | None], Expr],
-    x: Expr,
-    scale: Expr,
-    zero: Expr | None,
-    axis: int,
-    block_size: int,
-) -> Expr:
-    """`apply`, with `axis` split into blocks that the scale and the zero point broadcast over."""
+def _layout(
+    x: Expr, scale: Expr, zero: Expr, axis: int, block_size: int
+) -> tuple[int, int, list[Expr]]:
+    """The axis, the block and the parameters, as `quantize` and `dequantize` take them."""
     if block_size < 0:
         raise ModelError(f"expected a positive block_size, got {block_size}")
     if not block_size or _is_single(scale):
-        return apply(x, scale, zero)
+        return 0, 1, [_along(x, scale, axis), _along(x, zero, axis)]
     axis = normal_axis(axis, x.rank)
-    length, unpadded = x.shape[axis], [0] * x.rank
-    blocks = ceil_div(length, block_size)
-
-    def split(value: Expr, size: int) -> Expr:
-        return ops.reshape(value, (*x.shape[:axis], blocks, size, *x.shape[axis + 1 :]))
-
-    def per_block(parameter: Expr) -> Expr:
-        _expect_shape(parameter, with_item(x.shape, axis, blocks))
-        return split(parameter, 1)
-
-    whole = ops.pad(x, unpadded, with_item(unpadded, axis, blocks * block_size - length))
-    y = apply(split(whole, block_size), per_block(scale), None if zero is None else per_block(zero))
-    return ops.slice_axis(ops.reshape(y, whole.shape), axis, 0, length)
+    shape = with_item(x.shape, axis, ceil_div(x.shape[axis], block_size))
+    return axis, block_size, [_fitted(scale, shape), _fitted(zero, shape) if zero.rank else zero]
 
 
-def _quantized(steps: Expr, zero: Expr | None, dtype: DType, *, saturate: bool = True) -> Expr:
-    """A number of steps from `zero`, which broadcasts over it, as a `dtype`."""
-    steps = cast(steps, steps.dtype.compute)
-    steps = steps if dtype.is_float else ew.rint(steps)
-    level = steps if zero is None else steps + cast(zero, steps.dtype)
-    return convert(level, dtype, saturate=saturate) if dtype.is_float else cast(level, dtype)
+def _requantized(total: Expr, scale: Expr, zero: Expr) -> Expr:
+    """The sums of an integer product, times `scale`, as levels."""
+    if zero.dtype.is_float:
+        return quantize(cast(total, f32) * scale, constant(1, f32), zero)
+    return quantize(dequantize(total, scale), constant(1, f32), zero)
 
 
 def _arithmetic_of(scale: Expr) -> DType:
@@ -112,13 +95,11 @@ def quantize_linear(
     division = dtype_of(precision) if precision else _arithmetic_of(scale)
     if not division.is_float:
         raise ModelError(f"expected a float precision, got {division}")
-
-    def quantize(x: Expr, scale: Expr, zero: Expr | None) -> Expr:
-        steps = cast(x, division) / cast(_along(x, scale, axis), division)
-        zero = None if zero is None else _along(x, zero, axis)
-        return _quantized(steps, zero, dtype, saturate=bool(saturate))
-
-    return _by_blocks(quantize, x, scale, zero, axis, block_size)
+    if zero is None:
+        # Adding -0.0 changes no float, not even a zero.
+        zero = constant(np.array(-0.0).astype(dtype.numpy))
+    axis, block, parameters = _layout(x, cast(scale, division), zero, axis, block_size)
+    return Quantize(axis, block, bool(saturate))(cast(x, division), *parameters)
 
 
 @converter("DequantizeLinear")
@@ -132,12 +113,9 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Expr:
     dtype = dtype_of(output_dtype) if output_dtype else _arithmetic_of(scale)
-
-    def dequantize(x: Expr, scale: Expr, zero: Expr | None) -> Expr:
-        steps = cast(_centered(x, zero, axis), dtype.compute)
-        return cast(steps * cast(_along(x, scale, axis), dtype.compute), dtype)
-
-    return _by_blocks(dequantize, x, scale, zero, axis, block_size)
+    zero = no_zero(x.dtype) if zero is None else zero
+    axis, block, parameters = _layout(x, cast(scale, dtype.compute), zero, axis, block_size)
+    return cast(Dequantize(axis, block)(x, *parameters), dtype)
 
 
 @converter("DynamicQuantizeLinear")
@@ -170,7 +148,7 @@ def qlinear_matmul(
     total = matmul_integer(a, b, a_zero, b_zero)
     rows = _along(total, cast(a_scale, f32), -2 if b.rank > 1 else -1)
     scale = rows * _along(total, cast(b_scale, f32), -1) / _along(total, cast(y_scale, f32), -2)
-    return _quantized(cast(total, f32) * scale, _along(total, y_zero, -2), y_zero.dtype)
+    return _requantized(total, scale, _along(total, y_zero, -2))
 
 
 @converter("ConvInteger")
@@ -230,4 +208,4 @@ def qlinear_conv(
         strides=strides,
     )
     scale = ops.reshape(x_scale, ()) * _along(total, weight_scale, 1) / ops.reshape(y_scale, ())
-    return _quantized(cast(total, f32) * scale, ops.reshape(y_zero, ()), y_zero.dtype)
+    return _requantized(total, scale, ops.reshape(y_zero, ()))
