@@ -6,6 +6,7 @@ A layer on `[n - 2, (h + 31) // 32]` and one on `[n - 4, h]` both call a kernel 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from ferrule.arith import Analyzer, estimate, is_index, simplify, substitute_sizes
@@ -83,13 +84,11 @@ class _OwnSizes:
         `n - 2` becomes `a`, with `a + 2` for `n`, and `4 * n + 9` becomes `4 * a + 1`.
         """
         terms = terms_of(size)
-        every = [factor for term in terms for factor in term.factors]
-        for scale, factors in terms:
-            if scale < 1 or len(factors) != 1 or every.count(factor := factors[0]) > 1:
-                continue
-            rest = simplify(size - factor * scale)
-            is_solvable = scale == 1 or isinstance(rest, int)
-            if is_solvable and StructuralKey(factor) not in self._replacements:
+        uses = Counter(factor for term in terms for factor in term.factors)
+        for scale, (factor, *more) in (term for term in terms if term.factors):
+            is_solvable = not more and uses[factor] == 1 and (scale == 1 or len(uses) == 1)
+            if is_solvable and scale > 0 and StructuralKey(factor) not in self._replacements:
+                rest = simplify(size - factor * scale)
                 shift = as_expr(rest if scale == 1 else rest // scale)
                 whole = self._symbol(self._analyzer.simplify(factor + shift), is_natural=True)
                 others = {other: self._replacement(other) for other in factors_of(shift)}

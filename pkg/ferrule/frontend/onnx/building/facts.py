@@ -125,7 +125,7 @@ def decided(condition: Expr, given: Bounds | None = None) -> Expr:
     result = unfolded = narrowed(condition, given)
     for _ in range(_MOST_UNFOLDINGS):
         nodes = post_order(unfolded, within=Expr)
-        sizes = {node: node.definition for node in nodes if isinstance(node, DerivedSize)}
+        sizes = {n: n.definition for n in nodes if isinstance(n, DerivedSize) and _is_legible(n)}
         if not sizes or len(nodes) > _LARGEST_UNFOLDED:
             break
         # A size that another is defined by stays, so that both sides meet at it.
@@ -133,6 +133,11 @@ def decided(condition: Expr, given: Bounds | None = None) -> Expr:
         newest = {size: value for size, value in sizes.items() if size not in older}
         unfolded = narrowed(substitute(unfolded, newest, Expr), given)
     return unfolded if isinstance(unfolded, Literal) else result
+
+
+def _is_legible(size: DerivedSize) -> bool:
+    """Whether the prover can use a definition, which it cannot if that is a choice or a cast."""
+    return getattr(size.definition, "op", None) not in (ew.select, ew.convert)
 
 
 def holds(condition: Expr | bool, given: Bounds | None = None) -> bool:
