@@ -46,3 +46,18 @@ def test_a_family_uses_the_idle_part_of_the_largest():
     m = ir.Symbol("m")
     _, total = pack([Request(m, 0, 1), Request(n * 8, 1, 2), Request(n * 64, 3, 4)])
     assert substitute_sizes(ir.TensorType(ir.f32, (total,)), {n: 10, m: 50}).shape == (640,)
+
+
+def test_a_plan_grows_linearly_with_its_open_sizes():
+    def nodes(count):
+        symbols = [ir.Symbol(f"n{i}") for i in range(count)]
+        # Half are live together, and the others take turns.
+        blocks = [
+            Request(s * 4, 0 if i % 2 else i, count if i % 2 else i) for i, s in enumerate(symbols)
+        ]
+        places, total = pack(blocks)
+        needed = ir.TensorType(ir.f32, (total,))
+        assert substitute_sizes(needed, dict.fromkeys(symbols, 1)).shape == (4 * (count // 2 + 1),)
+        return len(ir.post_order((total, *(place.offset for place in places.values()))))
+
+    assert nodes(120) < 3.5 * nodes(40)

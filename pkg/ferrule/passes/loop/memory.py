@@ -42,6 +42,7 @@ from ferrule.ir import (
 )
 from ferrule.ir.dtypes import u8
 from ferrule.ir.machine import HEAP_BLOCK, WORKER, WORKERS
+from ferrule.ir.sizes import DerivedSize
 from ferrule.ops.calls import sizes_passed
 from ferrule.passes.loop.bounded import bound_of, without_heap
 from ferrule.passes.loop.packing import Place, Request, pack, take_turns
@@ -169,7 +170,7 @@ class _Planner:
 
         @functools.cache
         def named(name: str, size: Dim) -> Dim:
-            return size if isinstance(size, int | Var) else b.let(name, size)
+            return size if isinstance(size, int | Var | DerivedSize) else b.let(name, size)
 
         for step, statement in enumerate(block.body):
             if isinstance(statement, Allocate) and statement.storage is Storage.HEAP:

@@ -9,9 +9,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.arith import Analyzer, estimate, larger, simplify
+from ferrule.arith import Analyzer, estimate, simplify
+from ferrule.arith.sizes import derived_size
 from ferrule.core import StructuralKey
-from ferrule.ir import Array, Dim
+from ferrule.ir import Array, Dim, Expr, as_expr, post_order
+from ferrule.ir import elementwise as ew
+
+_LONGEST_UNNAMED = 24
+"""In nodes."""
+_MOST_COMPARED = 4
+"""A size that one of the few largest is not sure to exceed is left for the run to compare."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +82,7 @@ def pack(requests: Sequence[Request]) -> tuple[dict[Request, Place], Dim]:
             for whole in members:
                 unit, spans = families[whole]
                 places.update((r, Place(start, unit, span.start)) for r, span in spans.items())
-            start = simplify(start + _largest(whole.size for whole in members))
+            start = _short("region", simplify(start + _largest(whole.size for whole in members)))
         return start
 
     start: Dim = int(tops.max())
@@ -104,9 +111,15 @@ def _tops(spans: Mapping[Request, range], everyone: Iterable[Request]) -> Array:
 def _largest(sizes: Iterable[Dim]) -> Dim:
     analyzer, kept = Analyzer(), list[Dim]()
     for size in sorted(map(analyzer.dim, sizes), key=lambda size: -estimate(size)):
-        if not any(analyzer.can_prove(size <= other) for other in kept):
+        if not any(analyzer.can_prove(as_expr(size) <= other) for other in kept[:_MOST_COMPARED]):
             kept.append(size)
-    return functools.reduce(larger, kept)
+    return functools.reduce(lambda a, b: _short("room", analyzer.dim(ew.maximum(a, b))), kept)
+
+
+def _short(name: str, size: Dim) -> Dim:
+    """A long size gets a name, so that the next one to build on it is no longer."""
+    is_long = isinstance(size, Expr) and len(post_order(size, within=Expr)) > _LONGEST_UNNAMED
+    return derived_size(name, as_expr(size)) if is_long else size
 
 
 def _families(requests: Iterable[Request]) -> dict[Request, tuple[Dim, dict[Request, range]]]:

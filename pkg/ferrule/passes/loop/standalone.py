@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ferrule.arith import simplify
+from ferrule.arith.sizes import derived_size
 from ferrule.ir import (
     Block,
     BufferType,
@@ -17,6 +18,7 @@ from ferrule.ir import (
     transform,
 )
 from ferrule.ir.machine import TRACE, WORKERS
+from ferrule.ir.sizes import DerivedSize
 from ferrule.rewrite import Pass
 
 
@@ -48,6 +50,8 @@ def with_workers(workers: int) -> Pass:
                 return node.replace(schedule=Schedule.SERIAL)
             case BufferType(shape=shape) if node is not old:
                 return node.replace(shape=tuple(map(simplify, shape)))
+            case DerivedSize(name) if node is not old:
+                return derived_size(name, as_expr(simplify(node.definition)))
         return node
 
     def fix_workers(module: Module) -> Module:
