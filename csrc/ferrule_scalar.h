@@ -86,4 +86,22 @@ FERRULE_UNSIGNED(u64, uint64_t, uint64_t)
 FERRULE_FLOAT(f32, float, f)
 FERRULE_FLOAT(f64, double, )
 
+/* a / b and a % b for operands that aren't negative, given the reciprocal of b. */
+#if defined(__SIZEOF_INT128__)
+FERRULE_INLINE uint64_t i64_reciprocal(int64_t b) { return u64_divide(UINT64_MAX, (uint64_t)b); }
+FERRULE_INLINE int64_t i64_quotient(int64_t a, int64_t b, uint64_t reciprocal) {
+    /* The product gives the quotient, or one less. */
+    const int64_t low = __extension__(int64_t)((unsigned __int128)(uint64_t)a * reciprocal >> 64);
+    return low + ((uint64_t)(a - low * b) > (uint64_t)(b - 1));
+}
+#else
+FERRULE_INLINE uint64_t i64_reciprocal(int64_t b) { return (uint64_t)b; }
+FERRULE_INLINE int64_t i64_quotient(int64_t a, int64_t b, uint64_t reciprocal) {
+    return reciprocal ? a / b : 0;
+}
+#endif
+FERRULE_INLINE int64_t i64_residue(int64_t a, int64_t b, uint64_t reciprocal) {
+    return (b ? a : 0) - i64_quotient(a, b, reciprocal) * b;
+}
+
 #endif

@@ -21,11 +21,11 @@ from ferrule.passes.graph.sharing import share_kernels
 from ferrule.passes.graph.simplify import simplify_graph
 from ferrule.passes.graph.typical import guess_sizes
 from ferrule.passes.graph.weights import narrow_weights, select_lookups, widen_weights
+from ferrule.passes.loop.division import use_plain_division
 from ferrule.passes.loop.intrinsics import lower_intrinsics
 from ferrule.passes.loop.memory import plan_bounded_memory, plan_memory
 from ferrule.passes.loop.narrow import store_narrow_as_bits
 from ferrule.passes.loop.sequence import sequence_expressions
-from ferrule.passes.loop.simplify import use_plain_division
 from ferrule.passes.loop.standalone import drop_tracing, with_workers
 from ferrule.passes.loop.vectorization import vectorize
 from ferrule.passes.lower.graphs import lower_graphs

@@ -27,9 +27,7 @@ from ferrule.ir import (
     Var,
     While,
     post_order,
-    transform,
 )
-from ferrule.ir import elementwise as ew
 from ferrule.passes.loop.statements import expand, map_blocks
 
 
@@ -40,21 +38,17 @@ def simplify_loops(module: Module) -> Module:
 
 def simplify_function(function: LoopFunction) -> LoopFunction:
     """`simplify_loops` for one function."""
-    return function.replace(body=remove_unused(_Simplifier().block(function.body)))
+    return function.replace(body=remove_unused(Simplifier().block(function.body)))
 
 
-def use_plain_division(module: Module) -> Module:
-    """Where no operand can be negative, rounding down is C's own division, which costs less."""
-    return module.map(
-        LoopFunction, lambda f: f.replace(body=remove_unused(_PlainDivision().block(f.body)))
-    )
+class Simplifier:
+    """Simplifies statements in order, learning the range of each variable as it is defined."""
 
-
-class _Simplifier:
     def __init__(self) -> None:
         self.analyzer = Analyzer()
 
     def block(self, block: Block) -> Block:
+        """The simplest form of `block`."""
         return expand(block, self._statement)
 
     def finish(self, value: Expr) -> Expr:
@@ -102,21 +96,6 @@ class _Simplifier:
             return self.block(loop.body).body
         analyzer.bind(loop.var, loop.start, loop.stop - 1)
         return (map_blocks(self._expressions(loop), self.block),)
-
-
-class _PlainDivision(_Simplifier):
-    def finish(self, value: Expr) -> Expr:
-        def visit(old: Expr, new: Expr) -> Expr:
-            match old:
-                case Call(ew.floor_divide | ew.modulo, (a, b)) if is_index(old):
-                    if self.analyzer.can_prove((a >= 0) & (b > 0)):
-                        return new.replace(
-                            op=ew.divide if old.op is ew.floor_divide else ew.remainder
-                        )
-            return new
-
-        result: Expr = transform(value, visit, within=Expr)
-        return result
 
 
 def effect_of(value: Expr) -> Effect:
