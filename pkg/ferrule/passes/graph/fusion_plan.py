@@ -41,9 +41,13 @@ def row_kernel(value: Expr) -> RowKernel | None:
     return attribute(value, ROW_KERNEL)(value) if isinstance(value, Call) else None
 
 
-def _overflows_cache(value: Expr) -> bool:
+def _is_better_passed_by_row(value: Expr, layers: tuple[Call, Call]) -> bool:
+    """Whether an image would leave the cache, and outweighs what each of its rows would reread."""
     image = estimate(size_of(value.shape[1:])) * value.dtype.bytes
-    return image > PassContext.current().target.l2_bytes // 2
+    weights = sum(
+        estimate(size_of(w.shape)) * w.dtype.bytes for layer in layers for w in layer.args[1:]
+    )
+    return image > max(PassContext.current().target.l2_bytes // 2, weights)
 
 
 def is_pointwise(value: Expr) -> bool:
@@ -110,7 +114,9 @@ class _Planner:
             producer, consumer = row_kernel(kernel), row_kernel(user)
             if others or position != 0 or not producer or not consumer or kernel in joined:
                 continue
-            if user not in self._roots or not _overflows_cache(root):
+            assert isinstance(kernel, Call)
+            assert isinstance(user, Call)
+            if user not in self._roots or not _is_better_passed_by_row(root, (kernel, user)):
                 continue
             if producer.slides and consumer.window.is_pointwise and not consumer.slides:
                 joined.add(user)
