@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from ferrule.arith import Analyzer, ceil_div, estimate, is_index, simplify, size_of, unflatten
-from ferrule.ir import INDEX, Call, Conditional, Expr, Literal, Load, Shape, Var, post_order
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from ferrule.arith import Analyzer, ceil_div, estimate, is_index, same, simplify, size_of, unflatten
+from ferrule.ir import INDEX, Call, Conditional, Dim, Expr, Literal, Load, Shape, Var, post_order
 from ferrule.ir import elementwise as ew
-from ferrule.kernels.loops import chunk_length, tasks
+from ferrule.kernels.loops import chunk_length, chunks, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
+from ferrule.kernels.transposition import transpose
 
 _LONGEST_UNROLLED = 8
 _CHUNK = 2048
 """Elements in one task: enough to hide its set-up, and few enough to balance."""
+_PARTIAL_VECTOR = 16
+"""About how many scalar instructions take as long as storing part of a vector."""
 
 
 def copy(b: KernelBuilder, result: Result, source: Operand, *, at: Shape | None = None) -> None:
@@ -18,31 +24,89 @@ def copy(b: KernelBuilder, result: Result, source: Operand, *, at: Shape | None 
     shape = source.shape
     if 0 in shape:
         return
+    most = _adjoining_axes(shape, result.shape)
+    if (corner := at) is not None:
+        result = result.viewed(shape, lambda at: tuple(map(sum, zip(at, corner, strict=True))))
+    merged, contiguous = _inner_axes(source, most)
+    lanes, cost = b.vector(source.dtype).lanes, result.cost + _cost(source)
+    if not contiguous and _copy_by_squares(b, result, source, most, (4 + cost) / lanes):
+        return
 
     def move(position: Shape) -> None:
-        moved = position if at is None else tuple(map(sum, zip(position, at, strict=True)))
-        result[moved] = source[position]
+        result[position] = source[position]
 
-    merged, contiguous = _inner_axes(source, most=len(shape) if at is None else 1)
     outer, inner = shape[: len(shape) - merged], shape[len(shape) - merged :]
     length = size_of(inner)
-    whole = estimate(length) <= 2 * _CHUNK
-    lanes = b.vector(source.dtype).lanes
-    vectorized = contiguous or estimate(length) >= lanes // 2
-    cycles = min(estimate(length), _CHUNK) * (
-        (2 + result.cost + _cost(source)) / lanes + (not contiguous)
-    )
-    if whole and not contiguous and (period := _period(source, len(outer))):
-        with tasks(b, outer, cycles) as (*row,), b.loop("i", length // period) as i:
-            with (
-                b.unrolled("j", period) if period <= _LONGEST_UNROLLED else b.loop("j", period) as j
-            ):
-                move((*row, *unflatten(i * period + j, inner)))
+    cycles = min(estimate(length), _CHUNK) * ((2 + cost) / lanes + (not contiguous))
+    is_cheap = isinstance(length, int) and length < lanes and length * cost <= _PARTIAL_VECTOR
+    vectorized = not is_cheap and (contiguous or estimate(length) >= lanes // 2)
+    if estimate(length) > 2 * _CHUNK:
+        with tasks(b, (*outer, ceil_div(length, _CHUNK)), cycles) as (*row, chunk):
+            with b.vectorized("i", chunk_length(length, chunk, _CHUNK)) as i:
+                move((*row, *unflatten(chunk * _CHUNK + i, inner)))
+    elif not contiguous and (period := _period(source, len(outer))):
+        with _rows(b, outer, length, cycles) as first, b.loop("i", length // period) as i:
+            with _scalar_loop(b, "j", period) as j:
+                move((*first, *unflatten(i * period + j, inner)))
+    else:
+        with _rows(b, outer, length, cycles) as first:
+            with b.vectorized("i", length) if vectorized else _scalar_loop(b, "i", length) as i:
+                move((*first, *unflatten(i, inner)))
+
+
+def _scalar_loop(b: KernelBuilder, name: str, length: Dim) -> AbstractContextManager[Var]:
+    if isinstance(length, int) and length <= _LONGEST_UNROLLED:
+        return b.unrolled(name, length)
+    return b.loop(name, length)
+
+
+@contextmanager
+def _rows(b: KernelBuilder, shape: Shape, length: Dim, cycles_each: float) -> Iterator[Shape]:
+    """A loop over rows of `length`. A task takes many short ones, and finds its place only once."""
+    axis = max((axis for axis, size in enumerate(shape) if size != 1), default=None)
+    if axis is None or not isinstance(length, int) or length > _CHUNK // 32:
+        with tasks(b, shape, cycles_each) as position:
+            yield position
         return
-    with tasks(b, (*outer, 1 if whole else ceil_div(length, _CHUNK)), cycles) as (*row, chunk):
-        count = length if whole else chunk_length(length, chunk, _CHUNK)
-        with b.vectorized("i", count) if vectorized else b.loop("i", count) as i:
-            move((*row, *unflatten(i if whole else chunk * _CHUNK + i, inner)))
+    count, each = chunks(shape[axis], _CHUNK // length)
+    with tasks(b, (*shape[:axis], count), each * (cycles_each + 1)) as (*outer, chunk):
+        with b.loop("row", chunk_length(shape[axis], chunk, each)) as row:
+            yield (*outer, chunk * each + row, *[0] * (len(shape) - axis - 1))
+
+
+def _adjoining_axes(part: Shape, whole: Shape) -> int:
+    """How many of the last axes of a part of a tensor lie in one piece of memory."""
+    pairs = enumerate(zip(reversed(part), reversed(whole), strict=True), 1)
+    return next((count for count, (own, size) in pairs if not same(own, size)), len(part))
+
+
+def _copy_by_squares(
+    b: KernelBuilder, result: Result, source: Operand, most: int, cycles_each: float
+) -> bool:
+    """Copies if `source` is best read along another axis than its last, and says whether it did."""
+    shape, lanes = source.shape, b.vector(source.dtype).lanes
+    if lanes == 1 or source.dtype.bits < 32:
+        return False
+    for axis in reversed(range(len(shape) - 1)):
+        if 2 * estimate(shape[axis]) > lanes and _loads_step_by(source, axis, axis + 1, (0, 1)):
+            break
+    else:
+        return False
+    starts = range(max(axis + 1, len(shape) - most), len(shape))
+    split = next((s for s in starts if _loads_step_by(source, s, len(shape), None)), starts[-1])
+    batch, width = (*shape[:axis], *shape[axis + 1 : split]), size_of(shape[split:])
+    if estimate(width) < lanes:
+        return False
+
+    def position(at: Shape) -> Shape:
+        *outer, i, j = at
+        return (*outer[:axis], i, *outer[axis:], *unflatten(j, shape[split:]))
+
+    columns = source.viewed(
+        (*batch, width, shape[axis]), lambda at: position((*at[:-2], at[-1], at[-2]))
+    )
+    transpose(b, result.viewed((*batch, shape[axis], width), position), columns, cycles_each)
+    return True
 
 
 def _period(source: Operand, split: int) -> int | None:
@@ -68,17 +132,24 @@ def _inner_axes(source: Operand, most: int) -> tuple[int, bool]:
     shape = source.shape
     fewest = next((n for n, size in enumerate(reversed(shape), 1) if size != 1), len(shape))
     for merged in range(min(most, len(shape)), fewest - 1, -1):
-        analyzer, split = Analyzer(), len(shape) - merged
-        i = Var("i", INDEX)
-        analyzer.bind(i, 0, size_of(shape[split:]) - 1)
-        row = tuple(Var("row", INDEX) for _ in range(split))
-        element = analyzer.simplify(source[(*row, *unflatten(i, shape[split:]))])
-        if all(_is_contiguous(analyzer, node, i) for node in post_order(element, within=Expr)):
+        if _loads_step_by(source, len(shape) - merged, len(shape), (0, 1)):
             return merged, True
     return min(most, fewest), False
 
 
-def _is_contiguous(analyzer: Analyzer, node: Expr, i: Var) -> bool:
-    if isinstance(node, Conditional):
-        return i not in post_order(node.condition, within=Expr)
-    return not isinstance(node, Load) or analyzer.stride(node.index, i) in (0, 1)
+def _loads_step_by(source: Operand, start: int, stop: int, strides: tuple[int, ...] | None) -> bool:
+    """Whether, with some axes run as one loop, each load has one of `strides`, or else any."""
+    analyzer, i, shape = Analyzer(), Var("i", INDEX), source.shape
+    analyzer.bind(i, 0, size_of(shape[start:stop]) - 1)
+    position: list[Dim] = [Var("row", INDEX) for _ in shape]
+    position[start:stop] = unflatten(i, shape[start:stop])
+
+    def is_regular(node: Expr) -> bool:
+        if isinstance(node, Conditional):
+            return i not in post_order(node.condition, within=Expr)
+        if not isinstance(node, Load):
+            return True
+        stride = analyzer.stride(node.index, i)
+        return stride is not None and (strides is None or stride in strides)
+
+    return all(map(is_regular, post_order(analyzer.simplify(source[tuple(position)]), within=Expr)))

@@ -147,6 +147,8 @@ def _lane_by_lane(b: Builder, node: VectorOf, done: dict[Expr, Expr]) -> Expr:
     if node.count is not None:
         b.store(lanes, 0, splat(literal(0, node.dtype), node.width))
         stop = ew.minimum(done[node.count], stop)
-    with b.loop(node.lane.name, stop) as i:
+    # Unrolled, plain loads go straight to their lanes. A vector read back from memory would stall.
+    is_gather = node.count is None and isinstance(node.value, Load)
+    with b.unrolled(node.lane.name, node.width) if is_gather else b.loop(node.lane.name, stop) as i:
         b.store(lanes, i, _sequence(b, [node.value], {**done, node.lane: i})[node.value])
     return Load(lanes, as_expr(0), node.width)
