@@ -14,6 +14,9 @@
 /* Into the second cache: what is fetched is used too much later for the first to keep it. */
 #define ferrule_prefetch(address) __builtin_prefetch(address, 0, 2)
 
+/* Into the first cache, for what is read a moment later. */
+#define ferrule_prefetch_near(address) __builtin_prefetch(address, 0, 3)
+
 /* Keeps later loads from being hoisted, to hold registers all through the loop before. */
 #define ferrule_keep_below() __asm__ volatile("" ::: "memory")
 

@@ -25,7 +25,7 @@ def quick_halves(target: Target) -> tuple[DType, ...]:
     """The 16-bit floats that the target widens at the speed of a load."""
     if not target.vector_bytes:
         return ()
-    return (f16, bf16) if _converts_f16(target, target.lanes(f32.bits)) else (bf16,)
+    return (bf16, f16) if _converts_f16(target, target.lanes(f32.bits)) else (bf16,)
 
 
 from_f16 = Intrinsic("from_f16", 1, Kind.UNSIGNED, result=f32, vectorizable=Kind.ANY)

@@ -1,4 +1,7 @@
-"""Products that widen narrow weights in registers, on their one way from memory to the sums.
+"""Products that take weights straight from memory to the sums, widening them in registers.
+
+With few rows the time is that of reading the weights. A core reads about 40% faster from several
+long streams than from one, so the panels are cut into a few ranges, and a task takes one of each.
 
 Quantised weights are multiplied a run at a time as their levels. With `p` the sum of a run's
 products and `s` that of its activations, the run adds `(p - zero * s) * scale + offset * s`.
@@ -6,12 +9,13 @@ products and `s` that of its activations, the run adds `(p - zero * s) * scale +
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.arith import ceil_div, estimate, simplify, smaller
+from ferrule.arith import can_prove, ceil_div, estimate, simplify, smaller
 from ferrule.ir import (
     Address,
     Buffer,
@@ -19,7 +23,9 @@ from ferrule.ir import (
     Dim,
     Expr,
     ScalarType,
+    Shape,
     as_expr,
+    call_extern,
     cast,
     f32,
     i32,
@@ -27,20 +33,56 @@ from ferrule.ir import (
 )
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import i8
-from ferrule.ir.machine import PREFETCH, TRUNCATE, keep_first, lane_max, lane_sum, splat, vector_of
+from ferrule.ir.machine import TRUNCATE, keep_first, lane_max, lane_sum, splat, vector_of
 from ferrule.kernels.encoding import PARAMETER_NAMES, EncodedPanels, across, as_word, codebook_of
 from ferrule.kernels.loops import chunks, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.products import FMA
-from ferrule.kernels.tiling import CACHE_LINE, Tile
+from ferrule.kernels.tiling import CACHE_LINE, MEMORY_BYTES_PER_CYCLE, Tile
+from ferrule.target import Target
+
+FEW_ROWS = 3
+"""Up to here, reading weights again from the cache for each row costs less than a tile does."""
 
 _SUMS_IN_FLIGHT = 8
 """Independent vectors of float sums that keep the multipliers busy."""
-_PREFETCH_BYTES = 4096
-"""How far ahead of the arithmetic weights are fetched."""
+_MOST_STREAMS = 4
+_PREFETCH_BYTES = 1024
+"""How far ahead of the arithmetic each stream is fetched."""
 _LARGEST_CODE = 127
 _SMALLEST_PEAK = 1e-35
 """A run of activations that are all below this counts as zeros, as its scale has no inverse."""
+
+
+def by_row_count(
+    b: KernelBuilder, rows: Dim, few: Callable[[], None], many: Callable[[], None]
+) -> None:
+    """Emits the kernel for at most `FEW_ROWS` rows, that for more, or a choice between them."""
+    is_few = as_expr(rows) <= FEW_ROWS
+    if can_prove(is_few):
+        few()
+    elif can_prove(~is_few):
+        many()
+    else:
+        with b.when(is_few):
+            few()
+        with b.otherwise():
+            many()
+
+
+def streaming_width(target: Target) -> int:
+    """The most vectors in a row of a panel that leave registers for the streams' sums."""
+    return max(target.vector_registers // (2 * _MOST_STREAMS), 1)
+
+
+def _streams(target: Target, tile: Tile, panels: int) -> tuple[int, int]:
+    """How many streams there are, and how many panels each has. Two threads can share them."""
+    most = min(_MOST_STREAMS, target.vector_registers // 2 // tile.vectors)
+    if tile.lanes == 1 or most <= 1:
+        return 1, panels
+    count = next((n for n in (most, most - 1) if panels % (2 * n) == 0), most)
+    length = -(-panels // count)
+    return -(-panels // length), length
 
 
 def _prefetch(b: KernelBuilder, start: Address, elements: int, distance: int) -> None:
@@ -49,62 +91,76 @@ def _prefetch(b: KernelBuilder, start: Address, elements: int, distance: int) ->
     if not b.target.vector_bytes:
         return
     with b.unrolled("line", -(-elements * size // CACHE_LINE)) as line:
-        ahead = (distance + line * CACHE_LINE) // size
-        b.evaluate(Call(PREFETCH, (start.replace(index=start.index + ahead),)))
+        ahead = start.replace(index=start.index + (distance + line * CACHE_LINE) // size)
+        b.evaluate(call_extern("ferrule_prefetch_near", ahead))
 
 
-def _write(b: KernelBuilder, result: Result, sums: Buffer, row: Dim, column: Dim) -> None:
-    """Writes `[rows, vectors]` of sums, of which the last columns may not exist."""
-    (rows, vectors), lanes, columns = sums.shape, sums[0].lanes, result.shape[-1]
-    with b.loop("m", rows) as m, b.loop("v", vectors) as v:
-        first = column + v * lanes
-        whole = simplify(columns % (vectors * lanes)) == 0
-        result.write_vector(b, (row + m, first), sums[m, v], None if whole else columns - first)
+def _write(
+    b: KernelBuilder, result: Result, sums: Buffer, tile: Tile, row: Dim, panels: _Panels
+) -> None:
+    """Writes `[panels, rows, vectors]` of sums, of which the last columns may not exist."""
+    columns, height = result.shape[-1], sums.shape[1]
+    # Only a copy is indexed by rolled loops, so that the sums themselves can stay in registers.
+    copy = b.local("sums", sums.type.element, *_static(sums.shape))
+    with across(b, "i", math.prod(_static(sums.shape)), tile.lanes) as i:
+        b.store(copy, i, sums[i])
+    with b.loop("p", panels.count) as p, b.loop("m", height) as m, b.loop("v", tile.vectors) as v:
+        first = panels[p] * tile.columns + v * tile.lanes
+        count = None if simplify(columns % tile.columns) == 0 else columns - first
+        result.write_vector(b, (row + m, first), copy[p, m, v], count)
+
+
+def _static(shape: Shape) -> list[int]:
+    return [estimate(size) for size in shape]
+
+
+@dataclass(frozen=True)
+class _Panels:
+    """The panels of a task: from `first` on and `gap` apart, at `most`, among `total`."""
+
+    first: Dim
+    total: int
+    gap: int = 1
+    most: int = 1
+
+    @property
+    def count(self) -> Dim:
+        is_whole = self.most == 1 or self.most * self.gap == self.total
+        return self.most if is_whole else ceil_div(self.total - self.first, self.gap)
+
+    def __getitem__(self, position: Dim) -> Dim:
+        return self.first + position * self.gap
 
 
 def stream_floats(b: KernelBuilder, result: Result, x: Operand, codes: Operand, tile: Tile) -> None:
-    """A few rows times panels of floats. Each sum is taken in order of depth, as in a tile.
-
-    One row of one panel has too few sums to hide their latency, so a task takes several panels.
-    """
-    (rows, depth), panels, lanes = x.shape, codes.shape[0], tile.lanes
-    groups, count = chunks(panels, max(_SUMS_IN_FLIGHT // tile.vectors, 1))
+    """A few rows times panels of floats. Each sum is taken in order of depth, as in a tile."""
+    (rows, depth), total, lanes = x.shape, estimate(codes.shape[0]), tile.lanes
+    streams, length = _streams(b.target, tile, total)
     step_bytes = tile.columns * codes.dtype.bytes
     turn = max(CACHE_LINE // step_bytes, 1)
     turn = turn if simplify(depth % turn) == 0 else 1
-    cycles = estimate(depth) * count * step_bytes / 8
-    with tasks(b, (groups,), cycles) as (group,), b.loop("row", rows) as row:
-        sums = b.local("acc", ScalarType(f32, lanes), 1, count * tile.vectors)
-        with across(b, "v", count * tile.vectors, lanes) as v:
-            b.store(sums, v, 0)
+    cycles = estimate(depth) * streams * step_bytes / MEMORY_BYTES_PER_CYCLE
+    with tasks(b, (length,), cycles) as (first,), b.loop("row", rows) as row:
+        panels = _Panels(first, total, length, streams)
+        sums = b.local("acc", ScalarType(f32, lanes), streams, 1, tile.vectors)
+        with across(b, "i", streams * tile.vectors, lanes) as i:
+            b.store(sums, i, 0)
 
         def panel(p: Dim) -> Dim:
-            return smaller(group * count + p, panels - 1)
+            """A stream that has ended reads the last panel again."""
+            return smaller(panels[p], total - 1)
 
         with b.loop("k", depth // turn) as outer:
-            with b.unrolled("p", count) as p:
-                # What is fetched is the same place in the next task's panels.
+            with b.unrolled("p", streams) as p:
                 start = codes.address((panel(p), outer * turn, 0))
-                _prefetch(b, start, turn * tile.columns, count * estimate(depth) * step_bytes)
+                _prefetch(b, start, turn * tile.columns, _PREFETCH_BYTES)
             with b.unrolled("step", turn) as step:
                 k = outer * turn + step
                 a = b.let("a", splat(x[row, k], lanes))
-                with b.unrolled("p", count) as p, across(b, "v", tile.vectors, lanes) as v:
+                with b.unrolled("p", streams) as p, across(b, "v", tile.vectors, lanes) as v:
                     w = vector_of(lambda i: cast(codes[panel(p), k, v * lanes + i], f32), lanes)
-                    at = p * tile.vectors + v
-                    b.store(sums, at, FMA.step(b.target, a, w, sums[at]))
-        _write(b, result, _saved(b, sums), row, group * count * tile.columns)
-
-
-def _saved(b: KernelBuilder, sums: Buffer) -> Buffer:
-    """A copy that a rolled loop may index, so that `sums` itself can stay in registers."""
-    (rows, vectors), element = sums.shape, sums.type.element
-    assert isinstance(rows, int)
-    assert isinstance(vectors, int)
-    copy = b.local("sums", element, rows, vectors)
-    with across(b, "i", rows * vectors, sums[0].lanes) as i:
-        b.store(copy, i, sums[i])
-    return copy
+                    b.store(sums, (p, 0, v), FMA.step(b.target, a, w, sums[p, 0, v]))
+        _write(b, result, sums, tile, row, panels)
 
 
 def _each_run(
@@ -147,7 +203,7 @@ def quantize_rows(
 
 @dataclass(frozen=True)
 class _Runs:
-    """Rows of activations times quantised panels, in tiles of `tile.rows` and then row by row.
+    """Rows of activations times quantised panels.
 
     Attributes:
         activations: `[rows, depth]` floats, or `[rows, depth / 4]` words of bytes.
@@ -163,52 +219,74 @@ class _Runs:
     sums: Operand
     scales: Operand | None = None
 
-    def emit(self) -> None:
-        b, height, (rows, runs) = self.b, self.tile.rows, self.sums.shape
+    def emit_few(self) -> None:
+        """One row at a time, over several streams."""
+        b, total = self.b, estimate(self.weights.codes.shape[0])
+        streams, length = _streams(b.target, self.tile, total)
+        with tasks(b, (length,), streams * self._row_cycles) as (first,):
+            with b.loop("row", self.sums.shape[0]) as row:
+                self._one_tile(_Panels(first, total, length, streams), row, 1)
+
+    def emit_many(self) -> None:
+        """In tiles of rows, and then the last few one at a time."""
+        b, height, rows = self.b, self.tile.rows, self.sums.shape[0]
+        total = estimate(self.weights.codes.shape[0])
         row_bytes = estimate(self.activations.shape[-1]) * self.activations.dtype.bytes
         # A block of rows stays in the second cache while every panel passes over it.
         most = max(b.target.l2_bytes // 2 // (row_bytes * height), 1)
         blocks, tiles = chunks(ceil_div(rows, height), most)
-        steps = estimate(runs) * self.weights.encoding.run / 4
-        cycles = min(estimate(rows), tiles * height) * steps * self.tile.vectors
-        with tasks(b, (blocks, self.weights.codes.shape[0]), cycles) as (block, panel):
-            panel, first = b.let("panel", panel), b.let("first", block * (tiles * height))
+        cycles = min(estimate(rows), tiles * height) * self._row_cycles / 2
+        with tasks(b, (blocks, total), cycles) as (block, panel):
+            panels = _Panels(b.let("panel", panel), total)
+            first = b.let("first", block * (tiles * height))
             count = b.let("count", smaller(rows - first, tiles * height))
             with b.loop("tile", count // height) as t:
-                self._one_tile(panel, first + t * height, height)
+                self._one_tile(panels, first + t * height, height)
             if height > 1 and simplify(rows % height) != 0:
                 with b.loop("row", count, start=count // height * height) as row:
-                    self._one_tile(panel, first + row, 1)
+                    self._one_tile(panels, first + row, 1)
 
-    def _one_tile(self, panel: Dim, first: Dim, height: int) -> None:
-        b, tile, weights = self.b, self.tile, self.weights
-        encoding, lanes = weights.encoding, tile.lanes
-        totals = b.local("totals", ScalarType(f32, lanes), height, tile.vectors)
-        with across(b, "i", height * tile.vectors, lanes) as i:
+    @property
+    def _row_cycles(self) -> float:
+        return estimate(self.sums.shape[1]) * self.weights.encoding.run * self.tile.vectors / 2
+
+    def _one_tile(self, panels: _Panels, first: Dim, height: int) -> None:
+        b, tile = self.b, self.tile
+        totals = b.local("totals", ScalarType(f32, tile.lanes), panels.most, height, tile.vectors)
+        with across(b, "i", panels.most * height * tile.vectors, tile.lanes) as i:
             b.store(totals, i, 0)
-        words = encoding.run // encoding.fields
-        with codebook_of(b, encoding) as codebook, b.loop("run", self.sums.shape[1]) as run:
-            k = run * encoding.run
-            start = weights.codes.address((panel, run * words, 0))
-            _prefetch(b, start, words * tile.columns, _PREFETCH_BYTES)
-            for parameter in (p for p in weights.parameters if p.shape):
-                start = parameter.address((panel, k // encoding.block, 0))
-                _prefetch(b, start, tile.columns, _PREFETCH_BYTES // 4)
+        with (
+            codebook_of(b, self.weights.encoding) as codebook,
+            b.loop("run", self.sums.shape[1]) as run,
+            b.loop("p", panels.count) as p,
+        ):
+            self._fetch_ahead(panels[p], run)
             if tile.product is FMA:
-                product, bias = self._float_products(panel, first, run, codebook), 0
+                product, bias = self._float_products(panels[p], first, run, codebook), 0
             else:
-                product, bias = self._byte_products(panel, first, run, height)
-            with across(b, "v", tile.vectors, lanes) as v:
-                found = weights.parameters_at(panel, k, v * lanes, lanes)
+                product, bias = self._byte_products(panels[p], first, run, height)
+            with across(b, "v", tile.vectors, tile.lanes) as v:
+                k = run * self.weights.encoding.run
+                found = self.weights.parameters_at(panels[p], k, v * tile.lanes, tile.lanes)
                 scale, zero, *offset = map(b.let, PARAMETER_NAMES, found)
                 with b.unrolled("m", height) as m:
-                    total, at = totals[m, v], (first + m, run)
-                    unit = as_expr(1.0) if self.scales is None else self.scales[at]
+                    total: Expr = totals[p, m, v]
+                    run_sum, steps = self.sums[first + m, run], product(m, v)
+                    unit = as_expr(1.0) if self.scales is None else self.scales[first + m, run]
                     for term in offset:
-                        total = ew.fma(term, self.sums[at] * unit, total)
-                    steps = ew.fma(bias - zero, self.sums[at], product(m, v))
-                    b.store(totals, (m, v), ew.fma(steps, scale * unit, total))
-        _write(b, self.result, _saved(b, totals), first, panel * tile.columns)
+                        total = ew.fma(term, run_sum * unit, total)
+                    steps = ew.fma(bias - zero if bias else -zero, run_sum, steps)
+                    b.store(totals, (p, m, v), ew.fma(steps, scale * unit, total))
+        _write(b, self.result, totals, tile, first, panels)
+
+    def _fetch_ahead(self, panel: Dim, run: Dim) -> None:
+        weights, encoding, width = self.weights, self.weights.encoding, self.tile.columns
+        words = encoding.run // encoding.fields
+        start = weights.codes.address((panel, run * words, 0))
+        _prefetch(self.b, start, words * width, _PREFETCH_BYTES)
+        for parameter in (p for p in weights.parameters if p.shape):
+            start = parameter.address((panel, run * encoding.run // encoding.block, 0))
+            _prefetch(self.b, start, width, _PREFETCH_BYTES // 4)
 
     def _words(self, panel: Dim, run: Dim, word: Dim) -> Buffer:
         """One row of a panel, which holds a word's fields of depth."""
@@ -280,16 +358,16 @@ def _level_in_place(words: Expr, shift: Dim, bits: int) -> Expr:
 
 
 def stream_levels(
-    b: KernelBuilder, result: Result, x: Operand, weights: EncodedPanels, tile: Tile, most: int
+    b: KernelBuilder, result: Result, x: Operand, weights: EncodedPanels, tile: Tile
 ) -> None:
-    """At `most` a few rows of floats times quantised panels."""
+    """A few rows of floats times quantised panels."""
     (rows, depth), encoding = x.shape, weights.encoding
     run, runs = encoding.run, ceil_div(depth, encoding.run)
     # The activations are divided by what `_level_in_place` leaves each level multiplied by.
     shifts = encoding.shift(np.arange(run) % encoding.fields) % 16  # type: ignore[arg-type]
     factors = np.ldexp(np.float32(1), -shifts * encoding.is_linear)
-    activations = b.scratch("activations", f32, most, simplify(runs * run))
-    sums = b.scratch("run_sums", f32, most, runs)
+    activations = b.scratch("activations", f32, FEW_ROWS, simplify(runs * run))
+    sums = b.scratch("run_sums", f32, FEW_ROWS, runs)
     with b.constant("factors", factors) as table, b.loop("row", rows) as row:
         with b.loop("run", runs) as index:
             values, lanes = _each_run(b, x, row, run, index)
@@ -298,7 +376,7 @@ def stream_levels(
                 b.store(activations, (row, index * run + position * lanes), value * factor)
             b.store(sums, (row, index), lane_sum(_total(values)))
     by_run = Operand.of(sums).viewed((rows, runs), lambda at: at)
-    _Runs(b, result, weights, tile.replace(rows=1), Operand.of(activations), by_run).emit()
+    _Runs(b, result, weights, tile, Operand.of(activations), by_run).emit_few()
 
 
 def stream_bytes(
@@ -310,4 +388,5 @@ def stream_bytes(
 ) -> None:
     """Any number of rows, as `quantize_rows` gives them, times quantised panels."""
     codes, scales, sums = rows
-    _Runs(b, result, weights, tile, codes.words(), sums, scales).emit()
+    runs = _Runs(b, result, weights, tile, codes.words(), sums, scales)
+    by_row_count(b, codes.shape[0], runs.emit_few, runs.emit_many)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.arith import can_prove, ceil_div, simplify, size_of
+from ferrule.arith import ceil_div, simplify, size_of
 from ferrule.core import structural_equal
 from ferrule.ir import (
     Array,
@@ -19,7 +19,6 @@ from ferrule.ir import (
     Kind,
     TensorType,
     TupleType,
-    as_expr,
     constant,
     f32,
     i32,
@@ -46,8 +45,8 @@ from ferrule.ops.views import reshape, static
 from ferrule.ops.weights import as_dequantize, is_narrow_weight, weight_array
 from ferrule.target import Target
 
-_FEW_ROWS = 3
-"""Up to here, widening weights again for each row costs less than a pass through memory."""
+_PIECE = 1 << 14
+"""How many elements are converted at once, in the cache."""
 _UNSIGNED = {2: u2, 4: u4, 8: u8}
 
 
@@ -98,17 +97,17 @@ class EncodedMatmul(_EncodedProduct):
         self, b: KernelBuilder, result: Result, a: Operand, codes: Operand, *parameters: Operand
     ) -> None:
         weights = EncodedPanels(self.encoding, codes, parameters)
-        few = as_expr(a.shape[0]) <= _FEW_ROWS
-        if not can_prove(~few):
-            with b.when(few):
-                if self.encoding.block:
-                    streaming.stream_levels(b, result, a, weights, self.tile, _FEW_ROWS)
-                else:
-                    streaming.stream_floats(b, result, a, codes, self.tile)
-        if not can_prove(few):
-            with b.when(~few):
-                rows = MatrixRows(a, self.encoding.run)
-                Contraction(b, result, rows, weights, self.tile).emit()
+
+        def few() -> None:
+            if self.encoding.block:
+                streaming.stream_levels(b, result, a, weights, self.tile)
+            else:
+                streaming.stream_floats(b, result, a, codes, self.tile)
+
+        def many() -> None:
+            Contraction(b, result, MatrixRows(a, self.encoding.run), weights, self.tile).emit()
+
+        streaming.by_row_count(b, a.shape[0], few, many)
 
 
 @operator("quantize_rows", epilogue=False)
@@ -245,18 +244,18 @@ def _words(codes: Array, encoding: Encoding) -> Array:
 
 def narrowest(values: Array, dtypes: Sequence[DType]) -> Array:
     """`f32` values in the first of `dtypes` that keeps every bit, or else `values` itself."""
-
-    def exactly(part: Array, dtype: DType) -> Array | None:
-        with np.errstate(all="ignore"):
-            narrow = part.astype(dtype.numpy)
-            same = np.array_equal(narrow.astype(np.float32).view(np.uint32), part.view(np.uint32))
-        return narrow if same else None
-
+    flat = values.reshape(-1)
     for dtype in dtypes:
-        # Most tensors that do not fit show it in their first row.
-        may_fit = exactly(np.atleast_2d(values)[0], dtype) is not None
-        if may_fit and (narrow := exactly(values, dtype)) is not None:
-            return narrow
+        narrow = np.empty(flat.shape, dtype.numpy)
+        # Most tensors that do not fit show it in their first piece.
+        for start in range(0, flat.size, _PIECE):
+            piece = slice(start, start + _PIECE)
+            with np.errstate(all="ignore"):
+                narrow[piece] = flat[piece]
+            if narrow[piece].astype(np.float32).tobytes() != flat[piece].tobytes():
+                break
+        else:
+            return narrow.reshape(values.shape)
     return values
 
 
@@ -267,10 +266,10 @@ def encoded_product(target: Target, a: Expr, b: Expr, *, int8_activations: bool)
     encoding, (depth, columns) = weights.encoding, static(b.shape)
     count, shape = size_of(a.shape[:-1]), (*a.shape[:-1], columns)
     rows = reshape(a, (count, depth))
-    # Beside a row of the panel, a kernel holds the words that it came from, and their masks.
-    widest = max(target.vector_registers // 8, 2) if encoding.block else None
+    widest = streaming.streaming_width(target)
     if int8_activations and encoding.is_linear:
         product = choose_product(target, (i8,), (u4, u8, i8) if encoding.bits <= 4 else (u8, i8))
+        # Beside a row of the panel, it holds the words that the row came from, and their mask.
         tile = choose_tile(target, i32, count, columns, product=product, reserved=3, widest=widest)
         quantized = unpack(QuantizeRows(encoding.run)(rows))
         multiply = BlockwiseMatmul(tile, columns, encoding)

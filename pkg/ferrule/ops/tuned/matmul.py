@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ferrule.arith import size_of
+from ferrule.arith import estimate, size_of
 from ferrule.ir import (
     Array,
     Call,
@@ -12,6 +12,7 @@ from ferrule.ir import (
     Dim,
     DType,
     Expr,
+    Shape,
     TensorType,
     cast,
     constant,
@@ -24,6 +25,7 @@ from ferrule.kernels.contraction import Contraction
 from ferrule.kernels.loaders import MatrixRows
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.products import DOT_BF16, DOT_I8, DOT_I16, DOT_U8, FMA, Product, byte_product
+from ferrule.kernels.streaming import FEW_ROWS, by_row_count, stream_floats, streaming_width
 from ferrule.kernels.tiling import Tile, choose_tile
 from ferrule.ops.attributes import ACCESS, IMPLEMENT, Access
 from ferrule.ops.declaration import Operator, expect, operator
@@ -68,7 +70,24 @@ class PackedMatmul(Operator):
     def emit(self, b: KernelBuilder, result: Result, a: Operand, packed: Operand) -> None:
         tile = upgraded(self.tile, a.dtype)
         rows = MatrixRows(a if tile.product.group == 1 else a.words())
-        Contraction(b, result, rows, packed, tile).emit()
+
+        def by_tiles() -> None:
+            Contraction(b, result, rows, packed, tile).emit()
+
+        def streamed() -> None:
+            stream_floats(b, result, a, packed, tile)
+
+        if _may_stream(b.target, a.dtype, packed.shape) and len(a.shape) == 2:
+            by_row_count(b, a.shape[0], streamed, by_tiles)
+        else:
+            by_tiles()
+
+
+def _may_stream(target: Target, left: DType, weights: Shape) -> bool:
+    """Whether a product with few rows would be bound by memory, and has a kernel for that."""
+    size = size_of(weights)
+    is_large = isinstance(size, int) and size * left.bytes > target.l2_bytes // 2
+    return is_large and left is f32 and target.vector_bytes > 0
 
 
 def _access(call: Call, _: int) -> Access:
@@ -105,7 +124,9 @@ def packed_product(target: Target, a: Expr, b: Expr, product: Product = FMA) -> 
     if size_of(b.shape[:-2]) == 1:
         a, b = reshape(a, (size_of(a.shape[:-1]), a.shape[-1])), reshape(b, b.shape[-2:])
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    tile = choose_tile(target, b.dtype, a.shape[-2], b.shape[-1], product=product)
+    is_thin = not batch and estimate(a.shape[-2]) <= FEW_ROWS
+    widest = streaming_width(target) if is_thin and _may_stream(target, a.dtype, b.shape) else None
+    tile = choose_tile(target, b.dtype, a.shape[-2], b.shape[-1], product=product, widest=widest)
     packed = Panels(tile.columns)(b)
     result = PackedMatmul(tile, b.shape[-1])(
         broadcast_to(a, batch + a.shape[-2:]), broadcast_to(packed, batch + packed.shape[-3:])
