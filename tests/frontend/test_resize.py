@@ -3,8 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
+import ferrule as fr
 from support.graphs import draw
-from support.onnx_models import by_reference, floats, ints
+from support.onnx_models import Graph, by_reference, floats, ints
 
 IMAGES = draw((1, 2, 5, 7))
 TRANSFORMS = (
@@ -38,6 +39,19 @@ def test_each_rounding_of_a_tie(graph):
         attributes = {"nearest_mode": rounding, "coordinate_transformation_mode": transform}
         g.case("Resize", x, None, floats(scale), **attributes)
     g.check(oracle=by_reference)
+
+
+def test_ties_between_sizes_are_exact():
+    g = Graph(19)
+    x, size = g.input(floats(0), ["n"]), g.input(ints(1))
+    g.case("Resize", x, None, None, size)
+    g.case("Resize", x, None, None, size, nearest_mode="round_prefer_ceil")
+    model = fr.compile(g.model())
+    for old, new in [(14, 19), *itertools.product(range(1, 50), range(1, 70)), (30002, 70001)]:
+        doubled_centers = (2 * np.arange(new) + 1) * old
+        lower, upper = model(np.arange(old, dtype=np.float32), ints(new))
+        assert lower.tolist() == ((doubled_centers - 1) // (2 * new)).tolist()
+        assert upper.tolist() == (doubled_centers // (2 * new)).tolist()
 
 
 @pytest.mark.exhaustive

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ferrule import ops
@@ -33,12 +33,9 @@ from ferrule.ops.checks import Checked
 from ferrule.ops.creation import sizes_tensor
 from ferrule.ops.declaration import normal_axis
 
-_ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
-    "round_prefer_floor": lambda at: ew.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: ew.floor(at + 0.5),
-    "floor": ew.floor,
-    "ceil": ew.ceil,
-}
+_ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+_TIE_TOLERANCE = 2.0**-48
+"""Above the relative error of a position in f64, and below the distance of a near tie."""
 _CROP = "tf_crop_and_resize"
 _TRANSFORMS = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
@@ -84,6 +81,13 @@ class _Axis:
     def read(self, x: Expr, cells: Expr) -> Expr:
         """The inputs at whole positions, with the edges repeated beyond them."""
         return ops.gather(x, clamp(cast(cells, i64), 0, number(self.old - 1)), self.axis)
+
+
+def _nearest(at: Expr, rounding: str) -> Expr:
+    if rounding in ("floor", "ceil"):
+        return ew.floor(at) if rounding == "floor" else ew.ceil(at)
+    half = 0.5 + (ew.absolute(at) + 1) * _TIE_TOLERANCE if at.dtype is f64 else 0.5
+    return ew.ceil(at - half) if rounding == "round_prefer_floor" else ew.floor(at + half)
 
 
 def cubic_weight(distance: Expr, a: float) -> Expr:
@@ -183,7 +187,7 @@ def resize(
         "coordinate_transformation_mode", coordinate_transformation_mode, *_TRANSFORMS
     )
     is_nearest = one_of("mode", mode, "nearest", "linear", "cubic") == "nearest"
-    rounded = _ROUNDINGS[one_of("nearest_mode", nearest_mode, *_ROUNDINGS)]
+    rounding = one_of("nearest_mode", nearest_mode, *_ROUNDINGS)
     chosen = [normal_axis(axis, x.rank) for axis in axes or range(x.rank)]
     if transform == _CROP and (roi is None or roi.shape != (2 * len(chosen),)):
         raise ModelError(f"expected a region of {2 * len(chosen)} values")
@@ -197,11 +201,13 @@ def resize(
         is_whole = region is None or (known_data(region[0]) == 0 and known_data(region[1]) == 1)
         if known_data(scale) == 1 and is_whole:
             continue
-        # Which neighbour is nearest hangs on the last bit, and exporters compute it in f32.
-        change = _Axis(axis, x.shape[axis], new, cast(scale, f32 if is_nearest else f64), region)
+        # Which neighbour is nearest hangs on the last bit, and exporters compute it in f32. But a
+        # ratio of sizes stays in f64 where ties have a rule, so that they are found exactly.
+        precision = f64 if not is_nearest else scale.dtype if rounding.startswith("round") else f32
+        change = _Axis(axis, x.shape[axis], new, cast(scale, precision), region)
         at = change.sources(transform)
         if is_nearest:
-            y = change.read(y, rounded(at))
+            y = change.read(y, _nearest(at, rounding))
         else:
             cubic = cubic_coeff_a if mode == "cubic" else None
             y = _interpolated(
