@@ -22,6 +22,7 @@ from ferrule.ir import Block, Function, Module, Op
 from ferrule.passes.graph.specialization import Dims, Params, Shapes, specialize
 from ferrule.passes.loop.memory import uses_heap
 from ferrule.rewrite import PassContext
+from ferrule.rewrite.context import check_precision
 from ferrule.runtime import Model
 from ferrule.runtime.artifact import Artifact
 from ferrule.target import Target
@@ -47,6 +48,7 @@ def compile(
     shapes: Shapes | None = None,
     params: Params | None = None,
     target: str | Target = "native",
+    precision: str = "float32",
     weights: str = "linked",
     backends: Sequence[str | Backend] = (),
     threads: int | None = None,
@@ -60,12 +62,15 @@ def compile(
         shapes: For inputs, a whole shape of sizes and names.
         params: For inputs, the value that makes each a constant.
         target: The CPU to build for, by name or as a `Target`.
+        precision: "bfloat16" lets products with constant weights round both operands to that, on a
+            CPU that has instructions for it.
         weights: Whether they are linked into the library, or mapped from a file beside it.
         backends: Names or objects, in order of preference, that compute the calls they accept.
         threads: The most that a run uses. The default is the CPUs that this process may use.
         progress: Called with a stage's name, the steps done and the steps in all.
     """
     check_weights(weights)
+    check_precision(precision)
     dims, shapes, params = dims or {}, shapes or {}, params or {}
     backends = resolve(backends)
     compiler, cache, key = Compiler.find(), Cache(), None
@@ -76,7 +81,7 @@ def compile(
         file = OnnxFile.read(source)
         # Outside code could change the result in ways that no key can see.
         if not _runs_outside_code(backends):
-            options = repr((dims, shapes, _digests(params), weights))
+            options = repr((dims, shapes, _digests(params), precision, weights))
             key = cache_key(fingerprint(cpu, compiler), options, *file.digests())
             if (path := cache.lookup(key)) is not None:
                 return Model(Artifact.open(path), threads)
@@ -87,7 +92,7 @@ def compile(
     steps = (pipeline.for_library if is_watched else pipeline.to_kernels)(module, backends)
     del module
     with lowering_faults(source, backends), Build(cpu, compiler, progress=progress) as job:
-        module = reporting_context(cpu, len(steps), progress).run(held.pop(), steps)
+        module = reporting_context(cpu, precision, len(steps), progress).run(held.pop(), steps)
         library = LibraryWriter(module, linked_weights=weights == "linked")
         # A user's context is shown the whole module after each pass, so then nothing goes ahead.
         if not is_watched:
@@ -165,7 +170,9 @@ def check_weights(weights: str) -> None:
         raise InputError(f"weights must be 'linked' or 'file', got {weights!r}")
 
 
-def reporting_context(target: Target, steps: int, progress: Progress | None) -> PassContext:
+def reporting_context(
+    target: Target, precision: str, steps: int, progress: Progress | None
+) -> PassContext:
     """The caller's context, for this target and reporting each of so many passes."""
     context, finished = PassContext.current(), itertools.count(1)
 
@@ -173,4 +180,5 @@ def reporting_context(target: Target, steps: int, progress: Progress | None) -> 
         if progress is not None:
             progress("optimising", min(next(finished), steps), steps)
 
-    return dataclasses.replace(context, target=target, observers=(*context.observers, report))
+    observers = (*context.observers, report)
+    return dataclasses.replace(context, target=target, precision=precision, observers=observers)

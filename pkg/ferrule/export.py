@@ -69,6 +69,7 @@ def export_c(
     shapes: Shapes | None = None,
     params: Params | None = None,
     target: str | Target = "portable",
+    precision: str = "float32",
     weights: str = "linked",
     backends: Sequence[str | Backend] = (),
     threads: int | None = None,
@@ -99,7 +100,9 @@ def export_c(
     planning = next(i for i, step in enumerate(steps) if step.__name__.startswith("plan_"))
     steps.insert(planning, _measuring(peak, settings))
     with lowering_faults(source, backends):
-        export = Folder(reporting_context(cpu, len(steps), progress).run(module, steps), settings)
+        export = Folder(
+            reporting_context(cpu, precision, len(steps), progress).run(module, steps), settings
+        )
 
     blob = Blob((offset, data.array) for data, offset in export.linkage.offsets.items())
     identity, binaries = blob.identify(), {}

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 import ferrule as fr
-from ferrule import ir, ops
+from ferrule import ir, ops, pipeline
 from ferrule.ir import dtypes as d
 from ferrule.passes import PassContext
 from support.graphs import assert_close, check, draw, module_of, run
 from support.narrow_weights import (
     ROWS,
+    bfloat16_case,
     blockwise_module,
     blockwise_results,
     float_module,
@@ -104,6 +105,17 @@ def test_lossless_narrowing_halves_weights_and_keeps_every_bit():
         data = [draw((rows, 151))]
         for actual, expected in zip(run(narrow, data), run(wide, data), strict=True):
             np.testing.assert_array_equal(actual, expected)
+
+
+def test_bfloat16_precision_changes_nothing_without_instructions():
+    module, _ = bfloat16_case()
+    with pytest.raises(fr.FerruleError, match="precision must be 'float32' or 'bfloat16'"):
+        fr.compile(module, precision="half")
+    lowered = [
+        PassContext(PORTABLE, precision=precision).run(module, pipeline.to_kernels(module))
+        for precision in ("float32", "bfloat16")
+    ]
+    fr.assert_structural_equal(*lowered)
 
 
 def test_a_scale_is_not_folded_into_exact_halves_and_one_odd_weight_keeps_floats():

@@ -68,7 +68,8 @@ def run_standalone(model, feed, folder, *flags, compiler=None, runner=(), **opti
     `feed` is in the model's order, and no output's size may depend on data.
     """
     fr.export_c(model, folder, name="net", threads=2, **options)
-    main = fr.from_onnx(model, shapes=options.get("shapes"))["main"]
+    is_module = isinstance(model, ir.Module)
+    main = (model if is_module else fr.from_onnx(model, shapes=options.get("shapes")))["main"]
     sizes = {
         size: actual
         for param, array in zip(main.params, feed.values(), strict=True)

@@ -67,3 +67,18 @@ def blockwise_results(x):
         rounded = np.rint(runs * (127 / peaks)) * (peaks.astype(float) / 127)
         rows = rounded.reshape(len(x), DEPTH + -DEPTH % run)[:, :DEPTH]
         yield (rows @ weight_array(weight)).astype(np.float32)
+
+
+def bfloat16_case():
+    """Float32 layers, and the same with the rounding that `precision="bfloat16"` allows."""
+    x = ir.tensor("x", ir.f32, (1, 5, 9, 7))
+
+    def layers(rounded):
+        window = ops.Window.of((3, 3), strides=(2, 1), padding=1)
+        return module_of(
+            [x],
+            ops.matmul(rounded(x), rounded(ir.constant(draw((7, 37))))),
+            ops.conv(rounded(x), rounded(ir.constant(draw((19, 5, 3, 3)))), window),
+        )
+
+    return layers(lambda value: value), layers(lambda v: ir.cast(ir.cast(v, d.bf16), ir.f32))

@@ -66,6 +66,7 @@ class ModelSource:
     shapes: dict[str, tuple[int | str, ...]]
     params: Path | None
     target: str | None = None
+    precision: str | None = None
     weights: str | None = None
     backends: tuple[str, ...] = ()
     threads: int | None = None
@@ -89,6 +90,7 @@ class ModelSource:
             "--shape": self.shapes,
             "--params": self.params,
             "--target": self.target,
+            "--precision": self.precision,
             "--weights": self.weights,
             "--backend": self.backends,
         }
@@ -140,6 +142,11 @@ _BUILDING = (
         "--target",
         metavar="NAME",
         help="native, x86-64-v3, x86-64-v4, aarch64, cortex-m4 or portable.",
+    ),
+    click.option(
+        "--precision",
+        type=click.Choice(["float32", "bfloat16"]),
+        help="With bfloat16, products round to that on a CPU that has instructions for it.",
     ),
     click.option(
         "--weights",

@@ -49,8 +49,7 @@ class PassContext:
     timings: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.precision not in ("float32", "bfloat16"):
-            raise InputError(f"precision must be 'float32' or 'bfloat16', got {self.precision!r}")
+        check_precision(self.precision)
         if isinstance(self.disabled, str):
             raise InputError(f"disabled is a collection of names, as in [{self.disabled!r}]")
 
@@ -127,6 +126,12 @@ class PassContext:
                 raise IRError(f"after the pass {name}: {error}") from None
         for observe in self.observers:
             observe(name, module)
+
+
+def check_precision(precision: str) -> None:
+    """Raises unless `precision` is one that products can be asked for."""
+    if precision not in ("float32", "bfloat16"):
+        raise InputError(f"precision must be 'float32' or 'bfloat16', got {precision!r}")
 
 
 def name_of(step: Pass) -> str:

@@ -194,7 +194,8 @@ class _Search:
         return LOWERING
 
     def _context(self) -> PassContext:
-        return PassContext(resolve_target(self.options.get("target", "native")))
+        target = resolve_target(self.options.get("target", "native"))
+        return PassContext(target, precision=self.options.get("precision", "float32"))
 
     def _is_wrong(self, module: Module, steps: Sequence[Pass]) -> bool:
         context = self._context()

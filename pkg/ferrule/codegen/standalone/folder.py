@@ -23,9 +23,10 @@ from ferrule.ir import MAIN, Module
 from ferrule.runtime.formats import WEIGHTS_OFFSET, WeightFile
 from ferrule.target.native import FEATURE_MACROS
 
-_RELIED_ON = frozenset(
-    {"avx2", "avx512bw", "avx512f", "avx512vnni", "avxvnni", "dotprod", "dsp", "fma", "neon"}
-)
+_RELIED_ON = frozenset({
+    "avx2", "avx512bf16", "avx512bw", "avx512f", "avx512vnni", "avxvnni", "bf16", "dotprod", "dsp",
+    "f16c", "fma", "neon",
+})  # fmt: skip
 """The features that kernels are chosen by. A C compiler may or may not use the others."""
 _LONGEST_MESSAGE = 1000
 """Characters, so that a string stays within the 4,095 bytes that C99 promises."""
