@@ -89,7 +89,8 @@ def test_the_error_of_the_largest_transform():
 @pytest.mark.parametrize(
     ("length", "channels", "taps", "expected"),
     [
-        (10000, 128, 3, (6, 3, 1)),
+        (10000, 128, 3, (4, 3, 1)),
+        (10000, 128, 5, (4, 5, 1)),
         (10000, 128, 7, (4, 7, 1)),
         (10000, 128, 11, (5, 6, 2)),
         (2, 512, 3, None),
@@ -97,7 +98,7 @@ def test_the_error_of_the_largest_transform():
         (10000, 128, 1, None),
     ],
 )
-def test_the_transform_follows_arithmetic_and_weight_traffic(length, channels, taps, expected):
+def test_the_transform_follows_time_and_error(length, channels, taps, expected):
     window = ops.Window.of((taps,))
     choice = winograd_1d.choose_transform(AVX2, ir.f32, (1, length, 128), channels, window)
     found = choice and choice.transform

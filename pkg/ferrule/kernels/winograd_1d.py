@@ -34,6 +34,8 @@ from ferrule.target import Target
 
 _LONGEST_PATCH = 6
 """A longer one saves few products, and its last outputs have the largest errors."""
+_WORTH_MORE_ERROR = 0.8
+"""The share of a smaller transform's time that a larger one must beat, having twice its error."""
 _TILES_A_BLOCK = 3
 """With weights that stay in cache, short blocks overlap memory traffic with arithmetic best."""
 _STEPS_A_SEGMENT = 2
@@ -43,7 +45,7 @@ _FEWEST_FILTERS_A_TASK = 128
 
 
 class Transform(Attrs):
-    """F(`outputs`, `taps`), applied to each of a filter's `segments`."""
+    """F(`outputs`, `taps`) on each of a filter's `segments`. Where they overlap, taps are zero."""
 
     outputs: int
     taps: int
@@ -77,7 +79,7 @@ class Choice:
 
 
 def transforms_for(size: int) -> list[Transform]:
-    """The ways to compute a filter of `size` taps. Segments overlap, by taps that are zero."""
+    """The ways to compute a filter of `size` taps, those with the fewest points first."""
     found = []
     for points, outputs in itertools.product(POINTS, range(2, _LONGEST_PATCH + 1)):
         taps = points - outputs + 1
@@ -101,7 +103,11 @@ def choose_transform(
         transforms = count * transform.points * vectors * CYCLES_A_POINT
         return product_cycles(dtype, tile, count, depth, filters) + transforms
 
-    best = min(transforms_for(window.taps), key=time, default=None)
+    best = None
+    for _, alike in itertools.groupby(transforms_for(window.taps), lambda t: t.points):
+        quickest = min(alike, key=time)
+        if best is None or time(quickest) < _WORTH_MORE_ERROR * time(best):
+            best = quickest
     directly = product_cycles(dtype, direct, batch * length, window.taps * channels, filters)
     if best is None or time(best) >= SMALLEST_GAIN * directly:
         return None
