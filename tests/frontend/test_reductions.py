@@ -1,4 +1,6 @@
 import itertools
+import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -101,3 +103,14 @@ def test_running_sums(graph):
     for axis, exclusive, reverse in itertools.product((0, -1), (0, 1), (0, 1)):
         g.case("CumSum", x, np.int32(axis), exclusive=exclusive, reverse=reverse)
     g.check()
+
+
+def test_integer_means_whose_sums_would_overflow(graph):
+    g, expected = graph(), []
+    for dtype in (np.int32, np.uint32, np.int64, np.uint64):
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        rows = [[high, high, high - 1], [low, low + 1, low], [high, low, 0], [high, high, low + 7]]
+        rows += [[6, -1, -1], [-6, 1, 1]] if low else []
+        g.case("ReduceMean", g.input(np.array(rows, dtype)), ints(1), keepdims=0)
+        expected.append(np.array([math.trunc(Fraction(sum(row), 3)) for row in rows], dtype))
+    g.check(oracle=lambda *_: expected)

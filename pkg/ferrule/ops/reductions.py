@@ -10,6 +10,7 @@ import numpy as np
 from ferrule.arith import size_of
 from ferrule.ir import Array, Dim, DType, Expr, Kind, TensorType, as_expr, cast
 from ferrule.ir import elementwise as ew
+from ferrule.ir.dtypes import i64, u64
 from ferrule.kernels import reduction
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.reduction import Monoid
@@ -105,12 +106,25 @@ def reduce(
 
 
 def mean(x: Expr, axes: Iterable[int] | None = None, *, keep: bool = False) -> Expr:
-    """The mean of `x` over `axes`, or over all."""
+    """The mean of `x` over `axes`, or over all. That of integers is exact, cut toward zero."""
     chosen = _axes_of(x, axes)
     count = size_of(tuple(x.shape[axis] for axis in chosen))
-    wide = cast(x, x.dtype.compute)
+    wide = cast(x, (u64 if x.dtype is u64 else i64) if x.dtype.is_integer else x.dtype.compute)
     divisor = count if isinstance(count, int) else cast(as_expr(count), wide.dtype)
-    result = demote(reduce(wide, Reducer.SUM, chosen, keep=True) / divisor, x.dtype)
+
+    def total(terms: Expr) -> Expr:
+        return reduce(terms, Reducer.SUM, chosen, keep=True)
+
+    if not x.dtype.is_integer:
+        result = demote(total(wide) / divisor, x.dtype)
+    elif x.dtype.bits < wide.dtype.bits:
+        result = cast(total(wide) / divisor, x.dtype)
+    else:
+        # No wider dtype holds the sum, so quotients and remainders are summed apart.
+        rests = total(ew.remainder(wide, divisor))
+        whole, rest = total(wide / divisor) + rests / divisor, ew.remainder(rests, divisor)
+        result = ew.where((whole > 0) & (rest < 0), whole - 1, whole)
+        result = ew.where((whole < 0) & (rest > 0), whole + 1, result)
     return (
         result if keep else reshape(result, [n for a, n in enumerate(x.shape) if a not in chosen])
     )
