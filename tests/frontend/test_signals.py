@@ -91,3 +91,12 @@ def test_the_gradient_is_the_conjugate_transform():
     basis = pairs_of(np.fft.fft(np.eye(5), 7)[:, :4])
     expected = np.einsum("jkp,bkp->bj", basis, weight)[..., None]
     assert_close(fr.compile(module_of([x], gradient))(draw(x.shape)), expected)
+
+
+def test_negative_real_bins_have_the_phase_pi():
+    g, data = Graph(20), draw((50, 20, 1))
+    g.case("DFT", g.input(data), onesided=1)
+    real, imaginary = fr.compile(g.model())(data)[:, [0, 10]].T
+    np.testing.assert_array_equal(imaginary > 0, real < 0)
+    assert_close(real, np.fft.rfft(data[..., 0])[:, [0, 10]].T.real.astype(np.float32))
+    assert np.abs(imaginary).max() < 1e-14
