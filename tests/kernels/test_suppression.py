@@ -31,6 +31,16 @@ def test_sparse_and_crowded_boxes_with_tied_scores(target):
     g.check(*feeds, target=target)
 
 
+def test_thousands_of_survivors():
+    g, boxes = Graph(), boxes_of(1, 6001, 0.02)
+    apart = boxes_of(1, 6001, 0.1) + 2 * (np.arange(6001, dtype=np.float32) % 30)[:, None]
+    boxes[0, 17] = 0, 0.5, 1, 0.51
+    scores = g.input(draw((3, 1, 6001)))
+    corners = g.input(np.concatenate([boxes, apart, boxes_of(1, 6001, 0.04)]))
+    g.case("NonMaxSuppression", corners, scores, ints(2**62), floats(0.3), floats(-1))
+    g.check()
+
+
 def test_a_nan_score_is_the_best_but_exceeds_no_threshold():
     g = Graph()
     boxes = floats(0, 0, 1, 1, 0, 0, 1, 1, np.nan, 0, 1, 1).reshape(1, 3, 4)

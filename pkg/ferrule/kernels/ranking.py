@@ -8,7 +8,7 @@ enough. Only they are sorted. That takes two vectorised passes, whatever the ord
 from __future__ import annotations
 
 from ferrule.arith import can_prove, ceil_div, simplify
-from ferrule.ir import Buffer, Dim, Expr, TensorType, as_expr, cast, i32, i64, index, literal, where
+from ferrule.ir import Buffer, Dim, Expr, TensorType, as_expr, cast, i32, index, literal, where
 from ferrule.ir import elementwise as ew
 from ferrule.kernels.operands import KernelBuilder, Operand
 from ferrule.kernels.search import BLOCK, append_positions
@@ -29,14 +29,10 @@ def first_in_order(
     sorter, found = Sorter(b, order, row.dtype, row.shape[0]), b.variable("found", as_expr(0))
     columns = simplify(ceil_div(count + count // 2 + 1, BLOCK) * BLOCK)
 
-    def take_all(size: Dim) -> None:
-        with b.loop("i", size) as i:
-            sorter.unsorted(size)[i] = cast(i, i64)
-
     if not can_prove(row.shape[0] < _FEWEST_FOLDS * columns):
         with b.when(length >= _FEWEST_FOLDS * columns):
             bests = _best_of_each_column(b, row, order, length, columns)
-            take_all(columns)
+            sorter.put_all(columns)
             ranked = sorter.sort(bests.__getitem__, columns)
             bound = b.let("bound", bests[cast(ranked[count], index)])
 
@@ -51,7 +47,7 @@ def first_in_order(
                 append_positions(b, sorter.unsorted(count), found, ties, length, row.dtype)
     # The row is short, or it has too few numbers and NaNs must make up the count.
     with b.when(found[()] < count):
-        take_all(length)
+        sorter.put_all(length)
         b.store(found, (), length)
     return sorter.sort(row.__getitem__, b.let("candidates", found[()]))
 

@@ -60,6 +60,11 @@ class Sorter:
         """Where to put up to `length` positions that are to be sorted."""
         return Result.of(self._b, self._positions).viewed((length,), lambda at: (0, *at))
 
+    def put_all(self, length: Dim) -> None:
+        """Makes every position below `length` one that is to be sorted."""
+        with self._b.loop("i", length) as i:
+            self.unsorted(length)[i] = cast(i, i64)
+
     def sort(self, value: Callable[[Dim], Expr], length: Dim) -> Operand:
         """The first `length` of `unsorted`, in the order of the `value` at each."""
         b, longest = self._b, math.isqrt(_COMPARISONS_A_RADIX_SORT * self._vector.lanes)

@@ -91,8 +91,8 @@ class Suppress(Operator):
             with b.loop("i", length) as i:
                 before = b.let("earlier", survivors.count[()])
                 takes_part = eligible[row, i] & (cast(before, i64) < most[()])
-                with b.when(takes_part), survivors.admitting(boxes.part((row, i))):
-                    pass
+                with b.when(takes_part):
+                    survivors.offer(boxes.part((row, i)))
                 result[row, i] = survivors.count[()] > before
 
 
