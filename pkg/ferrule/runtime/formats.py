@@ -22,8 +22,12 @@ from ferrule.runtime.manifest import Manifest
 
 __all__ = ["ELF_MAGIC", "FORMAT_VERSION", "WEIGHTS_OFFSET", "Trailer", "WeightFile", "elf_machine"]
 
-FORMAT_VERSION = 1
-"""Covers both files, the manifest, and the contract in ferrule.h."""
+FORMAT_VERSION = 2
+"""Covers the library, its manifest, and the contract in ferrule.h.
+
+Format 2 only adds fields to the manifest, but a reader that ignored them would call it wrongly.
+"""
+_WEIGHTS_VERSION = 1
 WEIGHTS_OFFSET = 4096
 
 _MAGIC = b"\0FERRULE"
@@ -49,7 +53,7 @@ class WeightFile:
         return f"ferrule-{bytes.fromhex(self.digest)[:12].hex()}.weights"
 
     def header(self) -> bytes:
-        fields = (_WEIGHTS_MAGIC, FORMAT_VERSION, self.size, bytes.fromhex(self.digest))
+        fields = (_WEIGHTS_MAGIC, _WEIGHTS_VERSION, self.size, bytes.fromhex(self.digest))
         return _WEIGHTS_HEADER.pack(*fields).ljust(WEIGHTS_OFFSET, b"\0")
 
     def check(self, descriptor: int, label: str) -> None:
