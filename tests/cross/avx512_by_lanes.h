@@ -8,13 +8,13 @@ typedef VECTOR(int32_t, 16) words;
 typedef VECTOR(float, 16) floats;
 typedef VECTOR(int16_t, 32) halves;
 typedef VECTOR(int8_t, 64) chars;
-typedef VECTOR(uint8_t, 64) bytes;
-typedef VECTOR(uint16_t, 16) codes;
+typedef VECTOR(uint8_t, 64) unsigned_chars;
+typedef VECTOR(uint16_t, 16) f16_codes;
 #define EACH(count) for (int i = 0; i < count; i++)
 #define HELPER static __attribute__((noinline, unused))
 
 HELPER words i32x16_dot_u8(words total, words a, words w) { /* vpdpbusd */
-    EACH(64) total[i / 4] += ((bytes)a)[i] * ((chars)w)[i];
+    EACH(64) total[i / 4] += ((unsigned_chars)a)[i] * ((chars)w)[i];
     return total;
 }
 
@@ -26,8 +26,8 @@ HELPER words i32x16_dot_i16(words total, words a, words w) { /* vpmaddwd, vpaddd
 HELPER words i32x16_dot_nibbles(words total, words a, words w) { /* vpmaddubsw, vpaddw */
     halves sums = (halves)total;
     EACH(32) {
-        const int pair = ((bytes)w)[2 * i] * ((chars)a)[2 * i] +
-                         ((bytes)w)[2 * i + 1] * ((chars)a)[2 * i + 1];
+        const int pair = ((unsigned_chars)w)[2 * i] * ((chars)a)[2 * i] +
+                         ((unsigned_chars)w)[2 * i + 1] * ((chars)a)[2 * i + 1];
         sums[i] += pair > INT16_MAX ? INT16_MAX : pair < INT16_MIN ? INT16_MIN : pair;
     }
     return (words)sums;
@@ -48,7 +48,7 @@ HELPER floats f32x16_dot_bf16(floats total, words a, words w) { /* vdpbf16ps */
     return total + odd + (floats)(a << 16) * (floats)(w << 16);
 }
 
-HELPER floats f32x16_from_f16(codes x) { /* vcvtph2ps */
+HELPER floats f32x16_from_f16(f16_codes x) { /* vcvtph2ps */
     floats wide;
     EACH(16) wide[i] = __builtin_ia32_vcvtph2ps((VECTOR(short, 8)){(short)x[i]})[0];
     return wide;

@@ -61,7 +61,7 @@ def check(tmp_path, monkeypatch):
             patch.setattr(folders, "_RELIED_ON", frozenset())
             emulated = dataclasses.replace(target, flags=("-march=x86-64-v3", "-Wno-psabi"))
             header = Path(__file__).with_name("avx512_by_lanes.h")
-            results = run("-include", header, target=emulated)
+            results = run("-O0", "-include", header, target=emulated)
         fr.export_c(*run.args[::2], name="net", target=target, **run.keywords)
         build(tmp_path, "-shared", "-fPIC", "-o", "real.so")
         return results, "objdump", "real.so"
