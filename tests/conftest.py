@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ferrule.errors import InternalError
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile(
@@ -20,3 +22,9 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FERRULE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _invalid_c_is_no_refusal(monkeypatch):
+    """Users can catch it as a `FerruleError`, but no test that expects one may pass by it."""
+    monkeypatch.setattr("ferrule.toolchain.builder.GeneratedCodeError", InternalError)

@@ -87,7 +87,7 @@ def test_ill_typed_ir_from_a_pass_is_an_internal_error(monkeypatch, tmp_path):
     def faulty(module):
         return MISTAKES["dtypes"](module["main"].params[1])
 
-    monkeypatch.setattr(pipeline, "_CLEANUP", (faulty,))
+    monkeypatch.setattr(pipeline, "_CHECKS", (faulty,))
     # Other tests leave operators and converters of their own registered.
     monkeypatch.setattr(compiler, "_runs_outside_code", lambda backends: False)
     with pytest.raises(InternalError, match="one dtype"):

@@ -26,6 +26,11 @@ def cache(tmp_path, monkeypatch):
     return Cache()
 
 
+@pytest.fixture(autouse=True)
+def _invalid_c_is_no_refusal():
+    """Overrides that of conftest.py, as these tests are of the error that users get."""
+
+
 def answering(expression, *sources, prelude=""):
     program = tiny_program(
         f"*(int64_t *)tensors[0] = {expression};", outputs=ANSWER, prelude=prelude

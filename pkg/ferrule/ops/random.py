@@ -10,11 +10,8 @@ from __future__ import annotations
 import enum
 import math
 
-import numpy as np
-
 from ferrule.arith import estimate, same
 from ferrule.ir import (
-    Array,
     Call,
     DType,
     Expr,
@@ -100,10 +97,6 @@ class SearchSorted(Operator):
         fits = rows.rank == values.rank == 2 and same(rows.shape[0], values.shape[0])
         expect(fits and rows.dtype is values.dtype, "expected two matrices of one height and dtype")
         return TensorType(i64, values.shape)
-
-    def evaluate(self, rows: Array, values: Array) -> Array:
-        found = [row.searchsorted(own, "right") for row, own in zip(rows, values, strict=True)]
-        return np.array(found, np.int64).reshape(values.shape)
 
     def emit(self, b: KernelBuilder, result: Result, rows: Operand, values: Operand) -> None:
         length = rows.shape[1]
