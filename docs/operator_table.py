@@ -20,7 +20,10 @@ def table() -> str:
         "Through ONNX's own function, if all that it uses is supported": {
             schema.name for schema in others if has_body(schema)
         },
-        "Converted, in `com.microsoft`": {name for domain, name in converted if domain},
+        **{
+            f"Converted, in `{other}`": {name for domain, name in converted if domain == other}
+            for other in sorted({domain for domain, _ in converted if domain})
+        },
         "Refused": {schema.name for schema in others if not has_body(schema)},
     }
     lines = (

@@ -128,7 +128,7 @@ def test_local_functions_nest_and_pass_attributes_on():
 
 
 def test_all_that_is_unsupported_is_named_at_once():
-    model = parse("""g (float[2] x, string[1] text) => (y) {
+    model = parse("""g (float[2] x, complex64[1] waves) => (y) {
         [first] a = local.Mystery(x)
         b = Unheard(a)
         c = local.Mystery(b)
@@ -137,7 +137,7 @@ def test_all_that_is_unsupported_is_named_at_once():
     with pytest.raises(fr.FerruleError) as raised:
         fr.compile(model)
     assert str(raised.value).splitlines()[1:] == [
-        "  input text: tensors of string are not supported",
+        "  input waves: tensors of complex64 are not supported",
         "  Mystery first and 1 more: the operator local.Mystery is not supported",
         "  Unheard #1: the operator Unheard is not supported",
         "  Relu #3: the attribute 'leak' of Relu is not supported",

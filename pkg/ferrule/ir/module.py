@@ -27,6 +27,20 @@ def _is_offloaded(function: AnyFunction) -> bool:
     return isinstance(function, Function) and function.backend is not None
 
 
+class Vocabulary(Node):
+    """What the inputs and outputs of `main` stand for, where that is not numbers.
+
+    Attributes:
+        strings: Every string of the model. A tensor of strings holds indices into these.
+        string_names: The inputs and outputs that are strings.
+        map_keys: Each output whose rows are maps, with the key of each column.
+    """
+
+    strings: tuple[str, ...] = ()
+    string_names: tuple[str, ...] = ()
+    map_keys: tuple[tuple[str, tuple[int | str, ...]], ...] = ()
+
+
 class Module(Node):
     """What every pass takes and gives. Build one with `Module.of`.
 
@@ -34,11 +48,13 @@ class Module(Node):
         definitions: Each function with its name.
         name: What the user calls the model.
         constant_inputs: Names that the source listed as inputs, but whose values it fixed.
+        vocabulary: The strings and maps among the inputs and outputs.
     """
 
     definitions: tuple[tuple[str, AnyFunction], ...]
     name: str = field(compare=False, default="model")
     constant_inputs: tuple[str, ...] = field(compare=False, default=())
+    vocabulary: Vocabulary = field(compare=False, default_factory=Vocabulary)
     _positions: dict[str, int] = field(
         init=False, derive=lambda node: {name: i for i, (name, _) in enumerate(node.definitions)}
     )

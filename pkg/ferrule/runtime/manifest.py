@@ -1,7 +1,7 @@
 """What a library says about itself: its interface, its errors and the CPU that it needs."""
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,9 +21,17 @@ class TensorSpec:
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
     """An input's strings name symbols. An output's are expressions, for display only."""
+    keys: tuple[int | str, ...] | None = None
+    """For an output that is a list with a dict for each row, the key of each column."""
+
+    @property
+    def element(self) -> str:
+        """What the elements are, in a word. Strings have the dtype `object`."""
+        return "string" if self.dtype == object else str(self.dtype)
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype}{format_shape(self.shape)}"
+        form = "" if self.keys is None else " as maps"
+        return f"{self.name}: {self.element}{format_shape(self.shape)}{form}"
 
 
 @dataclass(frozen=True)
@@ -85,10 +93,27 @@ class Manifest:
     input_errors: tuple[int, ...] = ()
     """The codes that mean that two axes of one name differ, where the run needs them equal."""
 
+    strings: tuple[str, ...] = ()
+    """The table that the code's strings are indices into."""
+    string_names: tuple[str, ...] = ()
+    """The inputs and outputs that are such indices."""
+    map_keys: tuple[tuple[str, tuple[int | str, ...]], ...] = ()
+    """Each output whose rows stand for maps, with the key of each column."""
+
     def __post_init__(self) -> None:
         named = {size for spec in self.inputs for size in spec.shape if isinstance(size, str)}
         if unmatched := named ^ {symbol.name for symbol in self.symbols}:
             raise ValueError(f"the inputs and the symbols disagree on {sorted(unmatched)}")
+
+    def for_caller(self, specs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
+        """Inputs or outputs as Python has them, which is with strings in place of indices."""
+        keys = dict(self.map_keys)
+        return tuple(
+            replace(spec, dtype=np.dtype(object))
+            if spec.name in self.string_names
+            else replace(spec, keys=keys.get(spec.name))
+            for spec in specs
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -106,6 +131,9 @@ class Manifest:
             "is_random": self.is_random,
             "untied_axes": self.untied_axes,
             "input_errors": self.input_errors,
+            "strings": self.strings,
+            "string_names": self.string_names,
+            "map_keys": self.map_keys,
         }
 
     @classmethod
@@ -125,11 +153,15 @@ class Manifest:
             is_random=data.get("is_random", False),
             untied_axes=tuple(map(tuple, data.get("untied_axes", ()))),
             input_errors=tuple(data.get("input_errors", ())),
+            strings=tuple(data.get("strings", ())),
+            string_names=tuple(data.get("string_names", ())),
+            map_keys=tuple((name, tuple(keys)) for name, keys in data.get("map_keys", ())),
         )
 
 
 def _tensor_to_json(tensor: TensorSpec | Parameter) -> dict[str, Any]:
-    return {**vars(tensor), "dtype": tensor.dtype.name}
+    given = {name: value for name, value in vars(tensor).items() if value is not None}
+    return {**given, "dtype": tensor.dtype.name}
 
 
 def _tensor_fields(item: dict[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from ferrule.runtime.library import Library
 from ferrule.runtime.manifest import Manifest, TensorSpec
 from ferrule.runtime.plan import Plan, describe_error
 from ferrule.runtime.profile import KernelProfile, summarize
+from ferrule.runtime.strings import Translator
 from ferrule.runtime.workspace import Workspace
 
 __all__ = ["Model", "load"]
@@ -37,6 +38,10 @@ class Model:
 
     def __init__(self, artifact: Artifact, threads: int | None = None) -> None:
         self._artifact = artifact
+        manifest = artifact.manifest
+        self._inputs, self._outputs = map(manifest.for_caller, (manifest.inputs, manifest.outputs))
+        is_numeric = not (manifest.string_names or manifest.map_keys)
+        self._translator = None if is_numeric else Translator(manifest)
         self._input_names = tuple(spec.name for spec in self.inputs)
         self._output_names = tuple(spec.name for spec in self.outputs)
         self._loaded: Library | None = None
@@ -52,11 +57,11 @@ class Model:
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
-        return self.manifest.inputs
+        return self._inputs
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
-        return self.manifest.outputs
+        return self._outputs
 
     @property
     def threads(self) -> int:
@@ -80,14 +85,16 @@ class Model:
 
     def __call__(self, /, *values: ArrayLike, **named: ArrayLike) -> Any:
         """Runs on inputs given by position or name. Returns an array, or a tuple of several."""
-        outputs = self._execute(self._arrange(values, named) if named else values)
+        given = self._arrange(values, named) if named else values
+        outputs = self._execute(given) if self._translator is None else self._translated(given)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Any]:
         """Runs on named inputs, and returns the outputs by name, in the graph's order."""
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
             raise InputError(f"run takes a mapping of names to arrays, got {type(inputs).__name__}")
-        outputs = self._execute(self._arrange((), inputs))
+        given = self._arrange((), inputs)
+        outputs = self._execute(given) if self._translator is None else self._translated(given)
         return dict(zip(self._output_names, outputs))  # noqa: B905 (`strict` costs 0.1 us)
 
     def profile(
@@ -96,7 +103,8 @@ class Model:
         """Times each call of a kernel over so many runs, after one that warms the caches."""
         if runs < 1:
             raise InputError(f"runs must be at least 1, got {runs!r}")
-        values, steps = self._conform(self._arrange((), inputs)), self.manifest.steps
+        given, _ = Translator(self.manifest).encode(self._arrange((), inputs))
+        values, steps = self._conform(given), self.manifest.steps
         tallies = [ffi.new("ferrule_tally[]", len(steps)) for _ in range(1 + runs)]
         # A copy has workspaces that no other thread can take.
         alone, workspace = copy.copy(self), Workspace(self._library(), self.manifest)
@@ -136,6 +144,12 @@ class Model:
         if not values and tuple(named) == self._input_names:
             return tuple(named.values())
         return arrange(self.manifest, values, named)
+
+    def _translated(self, values: Sequence[object]) -> list[Any]:
+        """A run of a model that has strings or maps at its edges."""
+        assert self._translator is not None
+        encoded, unknown = self._translator.encode(values)
+        return self._translator.decode(self._execute(encoded), unknown)
 
     def _execute(
         self, values: Sequence[Any], generator: Generator | None = None
@@ -183,7 +197,7 @@ class Model:
         raise error(describe_error(self.manifest, code))
 
     def _conform(self, values: Sequence[object]) -> list[NDArray[Any]]:
-        return list(map(conform, self.inputs, arrange(self.manifest, values, {})))
+        return list(map(conform, self.manifest.inputs, arrange(self.manifest, values, {})))
 
     def _prepare(self, values: Sequence[object]) -> tuple[Plan, list[Any]]:
         """The plan and the inputs' addresses, which keep any copies alive."""

@@ -15,6 +15,7 @@ from ferrule.frontend.onnx.building.late_sizes import LateSizes, late_sizes
 from ferrule.frontend.onnx.building.outlining import Outliner, outliner
 from ferrule.frontend.onnx.building.refusals import Refusals
 from ferrule.frontend.onnx.building.scopes import Scope, opsets_of
+from ferrule.frontend.onnx.building.strings import StringTable, declared_strings, string_table
 from ferrule.frontend.onnx.building.symbolic import Evaluator, evaluator
 from ferrule.frontend.onnx.building.ties import Ties, throughout, ties
 from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
@@ -67,7 +68,7 @@ def import_file(
     inputs = Inputs(fed_inputs(graph, params), dims, shapes, params, refusals)
     if not tied:
         inputs.untie()
-    scope = Scope(opsets_of(file.model.opset_import))
+    scope = Scope(opsets_of(file.model.opset_import), meanings=declared_strings(graph))
     scope.values.update(inputs.values)
     with (
         located_at(None),
@@ -77,13 +78,14 @@ def import_file(
         size_names.being(SizeNames(inputs.dimensions)),
         ties.being(Ties(inputs.axes)),
         frame.being(Frame()),
+        string_table.being(StringTable()) as strings,
     ):
         for tensor in graph.initializer:
             if tensor.name not in params:
                 scope.values[tensor.name] = None
                 with refusals.at(f"initializer {tensor.name}"):
-                    data = constant(file.initializer(tensor), copy=False)
-                    is_open = initializers == "parameters"
+                    data = constant(strings.numeric(file.initializer(tensor)), copy=False)
+                    is_open = initializers == "parameters" and tensor.name not in scope.meanings
                     scope.values[tensor.name] = (
                         evaluator().parameter(tensor.name, data) if is_open else data
                     )
@@ -95,7 +97,9 @@ def import_file(
     open_names = {param.name for param in main.params}
     fixed = tuple(info.name for info in graph.input if info.name not in open_names)
     functions = (*bodies.functions.items(), (MAIN, main))
-    return eliminate_dead_code(Module(functions, file.name or "model", fixed))
+    edges = [*(param.name for param in main.params), *main.result_names]
+    vocabulary = strings.vocabulary(scope.meanings, edges)
+    return eliminate_dead_code(Module(functions, file.name or "model", fixed, vocabulary))
 
 
 def _main(declared: Sequence[Var], scope: Scope, outputs: Sequence[str]) -> Function:

@@ -56,14 +56,14 @@ def survey(source: OnnxSource, dims: Dims, shapes: Shapes, params: Params) -> Su
 
 
 def _described(info: onnx.ValueInfoProto, value: Expr | None) -> Value:
+    declared = info.type.tensor_type
+    is_text = declared.elem_type == onnx.TensorProto.STRING
     if value is not None:
         shape = tuple(size if isinstance(size, int) else show(size) for size in value.shape)
-        return Value(info.name, value.dtype.numpy.name, shape)
-    declared = info.type.tensor_type
+        return Value(info.name, "string" if is_text else value.dtype.numpy.name, shape)
     if declared.elem_type not in onnx.helper.get_all_tensor_dtypes():
         kind = info.type.WhichOneof("value") or "unknown"
         return Value(info.name, kind.removesuffix("_type"), None)
-    is_text = declared.elem_type == onnx.TensorProto.STRING
     dtype = "string" if is_text else onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type).name
     sizes = (
         d.dim_value if d.HasField("dim_value") else d.dim_param or "?" for d in declared.shape.dim

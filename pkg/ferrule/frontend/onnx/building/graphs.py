@@ -17,8 +17,15 @@ from ferrule.frontend.onnx.building.refusals import Refusals
 from ferrule.frontend.onnx.building.registry import find_converter
 from ferrule.frontend.onnx.building.results import node_results
 from ferrule.frontend.onnx.building.scopes import Scope, names_read, opsets_of
+from ferrule.frontend.onnx.building.strings import (
+    inner_meanings,
+    is_cast_of_strings,
+    refuse_leaving,
+    string_table,
+    trace_meanings,
+)
 from ferrule.frontend.onnx.building.symbolic import evaluated
-from ferrule.frontend.onnx.reading.files import OnnxFile
+from ferrule.frontend.onnx.reading.files import OnnxFile, decoded
 from ferrule.frontend.onnx.reading.limits import Budget
 from ferrule.frontend.onnx.reading.schemas import (
     domain_of,
@@ -48,13 +55,16 @@ class Subgraph:
         graph, scope = self.proto, self.outer
         if len(inputs) != len(graph.input):
             raise ModelError(f"its body takes {len(graph.input)} inputs, not {len(inputs)}")
-        scope = dataclasses.replace(scope, values=scope.values.new_child())
+        meanings = inner_meanings(graph, scope.meanings)
+        scope = dataclasses.replace(scope, values=scope.values.new_child(), meanings=meanings)
         for tensor in graph.initializer:
-            scope.values[tensor.name] = constant(self.importer.file.array(tensor), copy=False)
+            data = string_table().numeric(self.importer.file.array(tensor))
+            scope.values[tensor.name] = constant(data, copy=False)
         scope.values.update(
             zip((info.name for info in graph.input), map(evaluated, inputs), strict=True)
         )
         self.importer.graph(graph, scope)
+        refuse_leaving([info.name for info in graph.output], scope.meanings)
         return [scope[info.name] for info in graph.output]
 
 
@@ -98,6 +108,9 @@ class GraphImporter:
         return results
 
     def _node(self, node: onnx.NodeProto, scope: Scope, span: NodeSpan) -> Sequence[Expr | None]:
+        trace_meanings(node, scope.meanings)
+        if is_cast_of_strings(node, scope.meanings):
+            return _inputs(node, scope)
         if local := self._functions.get((node.domain, node.op_type, node.overload)):
             return self._inline(local, node, scope, span, standard=False)
         opset = _opset(node, scope)
@@ -141,6 +154,7 @@ class GraphImporter:
             with self._refusals.at(span):
                 scope.values[own] = caller[name]
         self._nodes(body.node, scope, list(body.output))
+        refuse_leaving(body.output, scope.meanings)
         # A body that is made for one node leaves out the outputs that the node does.
         skips = standard and len(body.output) < len(node.output)
         names = iter(body.output)
@@ -150,6 +164,10 @@ class GraphImporter:
     def _attribute(self, attribute: onnx.AttributeProto, scope: Scope) -> Any:
         def plain(value: object) -> object:
             match value:
+                case [int() | float(), *_]:  # A forest has millions.
+                    return tuple(value)
+                case [bytes(), *_]:
+                    return tuple(map(functools.cache(decoded), value))
                 case list():
                     return tuple(map(plain, value))
                 case onnx.TensorProto():
@@ -159,7 +177,7 @@ class GraphImporter:
                 case onnx.GraphProto():
                     return Subgraph(value, scope, self)
                 case bytes():
-                    return value.decode(errors="replace")
+                    return decoded(value)
             return value
 
         return plain(onnx.helper.get_attribute_value(attribute))

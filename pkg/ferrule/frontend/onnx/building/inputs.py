@@ -9,6 +9,7 @@ import onnx
 
 from ferrule.errors import InputError, UnsupportedError
 from ferrule.frontend.onnx.building.refusals import Refusals
+from ferrule.frontend.onnx.building.strings import STRING_INDEX
 from ferrule.frontend.onnx.reading.files import dtype_of
 from ferrule.frontend.onnx.reading.limits import check_tensor
 from ferrule.ir import (
@@ -72,6 +73,8 @@ class Inputs:
         for info in infos:
             with refusals.at(f"input {info.name}"):
                 name, dtype = info.name, _dtype(info)
+                if name in params and info.type.tensor_type.elem_type == onnx.TensorProto.STRING:
+                    raise InputError(f"the input {name!r} is strings, which `params` cannot fix")
                 if name not in declared and name not in params:
                     raise InputError(f"the model gives {name!r} no shape; pass one in `shapes`")
                 shape = declared[name] if name in declared else np.shape(params[name])
@@ -119,7 +122,8 @@ def _dtype(info: onnx.ValueInfoProto) -> DType:
     kind = info.type.WhichOneof("value") or "unknown"
     if kind != "tensor_type":
         raise UnsupportedError(f"{kind.removesuffix('_type')} values are not supported")
-    return dtype_of(info.type.tensor_type.elem_type)
+    element = info.type.tensor_type.elem_type
+    return STRING_INDEX if element == onnx.TensorProto.STRING else dtype_of(element)
 
 
 def open_dimensions(infos: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> list[str]:

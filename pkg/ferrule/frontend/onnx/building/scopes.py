@@ -10,6 +10,7 @@ import onnx
 
 from ferrule.errors import ModelError
 from ferrule.frontend.onnx.building.refusals import BlockedError
+from ferrule.frontend.onnx.building.strings import Meaning
 from ferrule.frontend.onnx.building.symbolic import evaluated
 from ferrule.frontend.onnx.building.ties import with_resolved_sizes
 from ferrule.frontend.onnx.reading.schemas import domain_of
@@ -23,6 +24,7 @@ class Scope:
     Attributes:
         opsets: The version of each domain.
         values: Its own values, then those of the graphs around it. One that was refused is None.
+        meanings: Those of the values that do not stand for numbers.
         absent: The inputs that a function's caller left out.
         attributes: The attributes that a function's caller gave, or their defaults.
         callers: The nodes whose functions are being inlined, outermost first.
@@ -31,6 +33,7 @@ class Scope:
 
     opsets: Mapping[str, int]
     values: ChainMap[str, Expr | None] = field(default_factory=ChainMap)
+    meanings: dict[str, Meaning] = field(default_factory=dict)
     absent: frozenset[str] = frozenset()
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
     callers: tuple[NodeSpan, ...] = ()

@@ -1,3 +1,3 @@
 """What each operator means, with a package for each domain. Importing one registers it."""
 
-from ferrule.frontend.onnx.converters import microsoft, standard  # noqa: F401
+from ferrule.frontend.onnx.converters import microsoft, ml, standard  # noqa: F401

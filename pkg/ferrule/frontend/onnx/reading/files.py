@@ -89,7 +89,11 @@ class OnnxFile:
             return _from_raw(tensor, self.weights[tensor.name])
 
     def array(self, tensor: onnx.TensorProto) -> Array:
-        """The data of any other tensor."""
+        """The data of any other tensor. Strings are an array of objects."""
+        if tensor.data_type == onnx.TensorProto.STRING:
+            with _reading(tensor):
+                strings = np.array(list(map(decoded, tensor.string_data)), object)
+                return strings.reshape(tuple(tensor.dims))
         dtype_of(tensor.data_type)
         with _reading(tensor):
             if external_data_helper.uses_external_data(tensor):
@@ -98,6 +102,7 @@ class OnnxFile:
 
     def dense(self, sparse: onnx.SparseTensorProto) -> Array:
         """The data of a sparse tensor."""
+        dtype_of(sparse.values.data_type)
         values, indices = self.array(sparse.values), self.array(sparse.indices)
         check_tensor(f"the tensor {sparse.values.name!r}", DType.of(values.dtype), sparse.dims)
         if math.prod(sparse.dims) * values.itemsize > LARGEST_GROWN:
@@ -190,6 +195,11 @@ def _parse(stream: BinaryIO, path: Path | None) -> OnnxFile:
     if path is None:
         return OnnxFile(model, model.graph.name, None, digest, weights)
     return OnnxFile(model, path.stem, path.parent.resolve() / path.name, digest, weights)
+
+
+def decoded(text: bytes) -> str:
+    """A string of a model's file."""
+    return text.decode(errors="replace")
 
 
 def dtype_of(element_type: int) -> DType:

@@ -22,11 +22,12 @@ from ferrule.frontend.onnx.building.run_time import (
     reshaped,
     steps_between,
 )
+from ferrule.frontend.onnx.building.strings import string_table
 from ferrule.frontend.onnx.building.symbolic import advice, axes_in, known_data
 from ferrule.frontend.onnx.building.tensors import positions, scalar
 from ferrule.frontend.onnx.building.ties import ties
 from ferrule.frontend.onnx.reading.files import dtype_of
-from ferrule.ir import Array, Check, Dim, Expr, cast, constant, f32, i64, show, where
+from ferrule.ir import Array, Check, Dim, Expr, cast, constant, show, where
 from ferrule.ir import elementwise as ew
 from ferrule.ir.spans import current_span
 from ferrule.ops.creation import sizes_tensor
@@ -42,19 +43,23 @@ def constant_(
     value_floats: tuple[float, ...] | None = None,
     value_int: int | None = None,
     value_ints: tuple[int, ...] | None = None,
+    value_string: str | None = None,
+    value_strings: tuple[str, ...] | None = None,
 ) -> Expr:
     forms = (
         (value, None),
         (sparse_value, None),
-        (value_float, f32),
-        (value_floats, f32),
-        (value_int, i64),
-        (value_ints, i64),
+        (value_float, np.float32),
+        (value_floats, np.float32),
+        (value_int, np.int64),
+        (value_ints, np.int64),
+        (value_string, object),
+        (value_strings, object),
     )
-    given = [constant(data, dtype, copy=False) for data, dtype in forms if data is not None]
+    given = [np.asarray(data, dtype) for data, dtype in forms if data is not None]
     if len(given) != 1:
         raise ModelError(f"expected exactly one value, got {len(given)}")
-    return given[0]
+    return constant(string_table().numeric(given[0]), copy=False)
 
 
 @converter("Shape")
