@@ -153,7 +153,7 @@ def test_an_opset_out_of_range_is_refused(opset):
 @pytest.mark.parametrize(
     ("node", "message"),
     [
-        ("Add(x, missing)", "'missing' is used before anything defines it"),
+        ("Add(x, missing)", "'missing' is used, but nothing defines it"),
         ("Concat<axis = 0>(x, whole)", "rank"),
         ("MatMul(x, x)", r"\[2, 3\]"),
         ("Add(x)", "missing"),

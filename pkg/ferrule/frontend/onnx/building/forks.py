@@ -16,8 +16,9 @@ from ferrule.errors import ModelError, UnsupportedError
 from ferrule.frontend.onnx.building.branches import UnevenRanksError, assuming, either, on_sizes
 from ferrule.frontend.onnx.building.outlining import Trace
 from ferrule.frontend.onnx.building.refusals import BlockedError, Refusals
-from ferrule.frontend.onnx.building.scopes import Scope, names_read
+from ferrule.frontend.onnx.building.scopes import Scope
 from ferrule.frontend.onnx.building.symbolic import advice, evaluated
+from ferrule.frontend.onnx.reading.ordering import names_read
 from ferrule.ir import Expr, NodeSpan, located_at
 
 _MOST_OPEN_FORKS = 4

@@ -13,10 +13,11 @@ import onnx
 from ferrule.errors import ModelError, UnsupportedError
 from ferrule.frontend.onnx.building.blame import converting
 from ferrule.frontend.onnx.building.forks import Path
+from ferrule.frontend.onnx.building.inputs import fed_inputs
 from ferrule.frontend.onnx.building.refusals import Refusals
 from ferrule.frontend.onnx.building.registry import find_converter
 from ferrule.frontend.onnx.building.results import node_results
-from ferrule.frontend.onnx.building.scopes import Scope, names_read, opsets_of
+from ferrule.frontend.onnx.building.scopes import Scope, opsets_of
 from ferrule.frontend.onnx.building.strings import (
     inner_meanings,
     is_cast_of_strings,
@@ -27,6 +28,7 @@ from ferrule.frontend.onnx.building.strings import (
 from ferrule.frontend.onnx.building.symbolic import evaluated
 from ferrule.frontend.onnx.reading.files import OnnxFile, decoded
 from ferrule.frontend.onnx.reading.limits import Budget
+from ferrule.frontend.onnx.reading.ordering import names_read, topological_order
 from ferrule.frontend.onnx.reading.schemas import (
     domain_of,
     find_schema,
@@ -51,18 +53,17 @@ class Subgraph:
     importer: GraphImporter
 
     def __call__(self, *inputs: Expr) -> list[Expr]:
-        """The outputs, given a value for each input."""
+        """The outputs, given a value for each input, or for each that has no initializer."""
         graph, scope = self.proto, self.outer
-        if len(inputs) != len(graph.input):
-            raise ModelError(f"its body takes {len(graph.input)} inputs, not {len(inputs)}")
+        fed = graph.input if len(inputs) == len(graph.input) else fed_inputs(graph)
+        if len(inputs) != len(fed):
+            raise ModelError(f"its body takes {len(fed)} inputs, not {len(inputs)}")
         meanings = inner_meanings(graph, scope.meanings)
         scope = dataclasses.replace(scope, values=scope.values.new_child(), meanings=meanings)
         for tensor in graph.initializer:
             data = string_table().numeric(self.importer.file.array(tensor))
             scope.values[tensor.name] = constant(data, copy=False)
-        scope.values.update(
-            zip((info.name for info in graph.input), map(evaluated, inputs), strict=True)
-        )
+        scope.values.update(zip((info.name for info in fed), map(evaluated, inputs), strict=True))
         self.importer.graph(graph, scope)
         refuse_leaving([info.name for info in graph.output], scope.meanings)
         return [scope[info.name] for info in graph.output]
@@ -83,18 +84,20 @@ class GraphImporter:
         self._nodes(graph.node, scope, [info.name for info in graph.output])
 
     def _nodes(self, nodes: Sequence[onnx.NodeProto], scope: Scope, outputs: Sequence[str]) -> None:
+        order = topological_order(nodes, scope.values)
+
         @functools.cache
         def last_readers() -> dict[str, int]:
-            last = {name: i for i, node in enumerate(nodes) for name in names_read(node)}
+            last = {name: turn for turn, i in enumerate(order) for name in names_read(nodes[i])}
             return last | dict.fromkeys(outputs, len(nodes))
 
-        def is_read_after(position: int, name: str) -> bool:
-            return last_readers().get(name, 0) > position
+        def is_read_after(turn: int, name: str) -> bool:
+            return last_readers().get(name, 0) > turn
 
         path = Path(self._located, self._refusals, scope)
         with self._budget.body(len(nodes)):
-            for i, node in enumerate(nodes):
-                path.step(node, scope.span(node, i), functools.partial(is_read_after, i))
+            for turn, i in enumerate(order):
+                path.step(nodes[i], scope.span(nodes[i], i), functools.partial(is_read_after, turn))
             path.finish(outputs.__contains__)
 
     def _located(self, node: onnx.NodeProto, scope: Scope, span: NodeSpan) -> Sequence[Expr | None]:
@@ -119,7 +122,7 @@ class GraphImporter:
         if convert := find_converter(domain_of(node.domain), node.op_type, opset):
             _refuse_attributes(node, convert.unknown_attributes(names))
             attributes = {a.name: self._attribute(a, scope) for a in node.attribute}
-            inputs, count = _inputs(node, scope), len(_given(node.output))
+            inputs, count = _inputs(node, scope), _output_count(node, schema)
             with converting(node, schema, inputs, span):
                 build = functools.partial(convert, attributes=attributes, outputs=count)
                 is_control = any(isinstance(value, Subgraph) for value in attributes.values())
@@ -184,10 +187,11 @@ class GraphImporter:
 
 
 def _opset(node: onnx.NodeProto, scope: Scope) -> int:
-    domain = domain_of(node.domain)
-    if domain not in scope.opsets:
+    """As in ONNX Runtime, a domain that the model does not import is at its newest version."""
+    domain, newest = domain_of(node.domain), onnx.defs.onnx_opset_version()
+    if not scope.opsets:
         raise ModelError(f"the model imports no opset for {operator_name(node)}")
-    opset, newest = scope.opsets[domain], onnx.defs.onnx_opset_version()
+    opset = scope.opsets.get(domain, newest)
     if domain or OLDEST_OPSET <= opset <= newest:
         return opset
     # An older opset will do for an operator that had not changed by the oldest that is supported.
@@ -205,6 +209,13 @@ def _refuse_attributes(node: onnx.NodeProto, unknown: Sequence[str]) -> None:
 
 def _inputs(node: onnx.NodeProto, scope: Scope) -> list[Expr | None]:
     return [scope[name] if name else None for name in _given(node.input)]
+
+
+def _output_count(node: onnx.NodeProto, schema: onnx.defs.OpSchema | None) -> int:
+    """An output with no name is left out if it is optional, and only unused if it is variadic."""
+    variadic = onnx.defs.OpSchema.FormalParameterOption.Variadic
+    is_variadic = schema is not None and any(each.option == variadic for each in schema.outputs)
+    return len(node.output if is_variadic else _given(node.output))
 
 
 def _given(names: Sequence[str]) -> Sequence[str]:

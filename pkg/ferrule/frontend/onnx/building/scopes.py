@@ -41,7 +41,7 @@ class Scope:
 
     def __getitem__(self, name: str) -> Expr:
         if name not in self.values:
-            raise ModelError(f"{name!r} is used before anything defines it")
+            raise ModelError(f"{name!r} is used, but nothing defines it")
         if (value := self.values[name]) is None:
             raise BlockedError
         return evaluated(with_resolved_sizes(value))
@@ -75,14 +75,3 @@ class Scope:
 def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     """The version of each domain."""
     return {domain_of(entry.domain): entry.version for entry in imports}
-
-
-def names_read(node: onnx.NodeProto) -> set[str]:
-    """A node's inputs, and every name that is read inside its bodies."""
-    names, pending = set[str](), [node]
-    for each in pending:
-        names.update(each.input)
-        for attribute in each.attribute:
-            pending += attribute.g.node
-            names.update(info.name for info in attribute.g.output)
-    return names - {""}

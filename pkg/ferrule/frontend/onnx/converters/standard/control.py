@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import onnx
+
 from ferrule import ops
 from ferrule.arith import larger
 from ferrule.errors import ModelError, UnsupportedError
@@ -138,6 +140,11 @@ def _loop(
     return results_of(Call(repeat, (*sizes, *states, *captures), attrs), defines)
 
 
+def _as_declared(x: Expr, info: onnx.ValueInfoProto) -> Expr:
+    """A loop's step number or condition, which a body may take as a vector of one element."""
+    return ops.reshape(x, (1,)) if info.type.tensor_type.shape.dim else x
+
+
 @converter("Loop")
 def loop(
     limit: Expr | None = None, going: Expr | None = None, *states: Expr, body: Subgraph
@@ -153,7 +160,9 @@ def loop(
         raise ModelError(f"its body must give a condition and {len(states)} states")
 
     def step(number: Expr, _: Expr, *values: Expr) -> list[Expr]:
-        flag, *results = body(number, constant(True), *values)
+        flag, *results = body(
+            *map(_as_declared, (number, constant(True)), body.proto.input), *values
+        )
         return [_condition(flag), *results]
 
     first = constant(True) if going is None else _condition(going)
