@@ -38,7 +38,7 @@ def test_pad(graph, mode):
 def test_padding_wider_than_its_axis(graph):
     g = graph(19)
     expected = []
-    for size, mode in itertools.product((1, 3), ("edge", "reflect", "wrap")):
+    for size, mode in itertools.product((1, 3, 40), ("edge", "reflect", "wrap")):
         g.case("Pad", g.input(draw((size,))), ints(7, 8), mode=mode)
         expected.append(np.pad(draw((size,)), (7, 8), mode))
     g.case("Pad", g.input(draw((0, 2))), ints(1, 0, 2, 1))

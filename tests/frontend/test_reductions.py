@@ -102,6 +102,7 @@ def test_running_sums(graph):
     x = g.input(draw((3, 5), np.int64))
     for axis, exclusive, reverse in itertools.product((0, -1), (0, 1), (0, 1)):
         g.case("CumSum", x, np.int32(axis), exclusive=exclusive, reverse=reverse)
+    g.case("CumSum", g.input(draw((2, 7, 3, 531))), np.int32(1))
     g.check()
 
 

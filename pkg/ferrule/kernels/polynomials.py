@@ -70,7 +70,8 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     """The polynomial with these coefficients, lowest power first."""
     result = as_expr(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
-        result = ew.fma(result, x, coefficient)
+        # Vectors of doubles that span two registers have no fused multiply-add.
+        result = ew.fma(result, x, coefficient) if x.dtype is f32 else result * x + coefficient
     return result
 
 
@@ -180,7 +181,7 @@ def power(x: Expr, y: Expr) -> Expr:
     n = where(ew.equal(size, 0), -math.inf, where(size < math.inf, n, size))
     wide = ew.cast(f, f64)
     ratio = wide / (wide + 2)
-    log2 = ew.fma(ratio, polynomial(ratio * ratio, _PRECISE_LOG2), ew.cast(n, f64))
+    log2 = ratio * polynomial(ratio * ratio, _PRECISE_LOG2) + ew.cast(n, f64)
     exponent = log2 * ew.cast(y, f64)
     rough = ew.cast(exponent, f32)
     rounded = rough + ROUNDER

@@ -37,7 +37,7 @@ from ferrule.ir import (
 )
 from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import keep_first, lane, lane_max, lane_sum
-from ferrule.kernels.loops import axis_names, chunk_length, nest, tasks, vectors
+from ferrule.kernels.loops import axis_names, chunk_length, chunks, nest, tasks, vectors
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 
 _CHAINS = 4
@@ -208,7 +208,9 @@ class _DownColumns(_Reduction):
     """The last axis is kept. A piece is a band of rows."""
 
     def strips(self) -> tuple[Dim, int, int]:
-        return ceil_div(self.length, self.width), _CHAINS, self.vector.lanes
+        lanes = self.vector.lanes
+        strips, count = chunks(ceil_div(self.length, lanes), _CHAINS)
+        return strips, count, lanes
 
     def pieces(self) -> tuple[Dim, Shape]:
         rows = size_of(self.summed)
@@ -216,9 +218,10 @@ class _DownColumns(_Reduction):
 
     def _vectors(self, strip: Dim) -> Iterator[tuple[Dim, Dim, Dim | None]]:
         """Gives each vector of a strip with its first column and, if that may be few, its lanes."""
-        ragged = simplify(self.length % self.width) != 0
-        with self.b.unrolled("v", _CHAINS) as v:
-            first = strip * self.width + v * self.vector.lanes
+        _, count, lanes = self.strips()
+        ragged = simplify(self.length % (count * lanes)) != 0
+        with self.b.unrolled("v", count) as v:
+            first = (strip * count + v) * lanes
             yield v, first, self.length - first if ragged else None
 
     def fold(self, row: Shape, strip: Dim, piece: Shape) -> _Strip:

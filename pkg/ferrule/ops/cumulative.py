@@ -7,14 +7,16 @@ import math
 
 import numpy as np
 
-from ferrule.arith import estimate
+from ferrule.arith import ceil_div, estimate
 from ferrule.ir import Array, Expr, Kind, TensorType, literal, where
 from ferrule.ir import elementwise as ew
-from ferrule.kernels.loops import tasks
+from ferrule.kernels.loops import chunk_length, chunks, tasks, vectors
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.ops.attributes import Access
 from ferrule.ops.declaration import Operator, expect, normal_axis, operator, with_item
 from ferrule.ops.views import slice_axis
+
+_WIDEST_STRIP = 256
 
 
 class Accumulator(enum.Enum):
@@ -63,12 +65,33 @@ class Cumulative(Operator):
 
     def emit(self, b: KernelBuilder, result: Result, x: Operand) -> None:
         length = x.shape[self.axis]
+        if self.axis < len(x.shape) - 1 and estimate(x.shape[-1]) > 1 and b.target.vector_bytes:
+            self._emit_by_rows(b, result, x)
+            return
         with tasks(b, with_item(x.shape, self.axis, 1), 4 * estimate(length)) as line:
             total = b.variable("total", literal(self.accumulator.identity, x.dtype))
             with b.loop("k", length) as k:
                 at = with_item(line, self.axis, k)
                 b.store(total, (), self.accumulator.combine(total[()], x[at]))
                 result[at] = total[()]
+
+    def _emit_by_rows(self, b: KernelBuilder, result: Result, x: Operand) -> None:
+        """Keeps a total for each column of a strip, and so reads memory in order and in vectors."""
+        (*outer, columns), lanes = x.shape, b.vector(x.dtype).lanes
+        strips, widest = chunks(ceil_div(columns, lanes), _WIDEST_STRIP // lanes)
+        grid = (*with_item(outer, self.axis, 1), strips)
+        with tasks(b, grid, 2 * widest * estimate(x.shape[self.axis])) as (*line, strip):
+            totals = b.local("total", b.vector(x.dtype), widest)
+            with b.loop("v", widest) as v:
+                b.store(totals, v, literal(self.accumulator.identity, x.dtype))
+            left = strip * widest * lanes
+            width = b.let("width", chunk_length(columns, strip, widest * lanes))
+            with b.loop("k", x.shape[self.axis]) as k:
+                for c, count in vectors(b, "v", width, lanes):
+                    at, v = (*with_item(line, self.axis, k), left + c), c // lanes
+                    value = x.vector(at, lanes, count)
+                    b.store(totals, v, self.accumulator.combine(totals[v], value))
+                    result.write_vector(b, at, totals[v], count)
 
 
 def cumulative(

@@ -13,9 +13,10 @@ from ferrule.frontend.onnx.building.facts import holds
 from ferrule.frontend.onnx.building.registry import converter, one_of
 from ferrule.frontend.onnx.building.run_time import counts_in, known_sizes, sliced
 from ferrule.frontend.onnx.building.symbolic import axes_in, sizes_in
-from ferrule.frontend.onnx.building.tensors import Ints, clamp, item, number, positions, scalar
+from ferrule.frontend.onnx.building.tensors import Ints, item, scalar
 from ferrule.ir import Dim, Expr, Shape, cast, constant, i64, show, where
 from ferrule.ir import elementwise as ew
+from ferrule.ops.borders import Border, PadBorder
 from ferrule.ops.creation import sizes_tensor
 from ferrule.ops.declaration import normal_axis, with_item
 
@@ -130,17 +131,6 @@ def split(
     )
 
 
-def _extended(x: Expr, axis: int, before: Dim, after: Dim, mode: str) -> Expr:
-    """Pads one axis with its own elements."""
-    size = x.shape[axis]
-    at, last = positions(before + size + after) - number(before), number(size - 1)
-    if mode == "edge":
-        return ops.gather(x, clamp(at, 0, last), axis)
-    if mode == "wrap":
-        return ops.gather(x, at % number(size), axis)
-    return ops.gather(x, last - ew.absolute(at % number(2 * size - 2) - last), axis)
-
-
 def _pad(x: Expr, pads: Sequence[Dim], axes: Sequence[int], mode: str, fill: Expr | float) -> Expr:
     one_of("mode", mode, "constant", "edge", "reflect", "wrap")
     if len(pads) != 2 * len(axes):
@@ -162,7 +152,7 @@ def _pad(x: Expr, pads: Sequence[Dim], axes: Sequence[int], mode: str, fill: Exp
     if mode == "constant":
         return ops.pad(x, before, after, fill)
     for axis, amounts in enumerate(zip(before, after, strict=True)):
-        x = x if amounts == (0, 0) else _extended(x, axis, *amounts, mode)
+        x = x if amounts == (0, 0) else PadBorder(Border(mode), axis, *map(simplify, amounts))(x)
     return x
 
 

@@ -1,0 +1,88 @@
+"""Padding an axis with its own elements."""
+
+from __future__ import annotations
+
+import enum
+
+import numpy as np
+
+from ferrule.arith import can_prove, estimate, larger, simplify
+from ferrule.ir import Array, Dim, Expr, Shape, TensorType, as_expr, cast
+from ferrule.ir import elementwise as ew
+from ferrule.kernels.operands import Operand
+from ferrule.ops.creation import iota
+from ferrule.ops.declaration import Operator, expect, operator, with_item
+from ferrule.ops.indexing import Gather
+from ferrule.ops.joining import concat
+from ferrule.ops.views import Requirements, slice_axis, static, transpose
+from ferrule.target import Target
+
+_SHORTEST_COPIED = 32
+"""A row of fewer elements gains too little from being copied in vectors."""
+
+
+class Border(enum.Enum):
+    """What lies beyond the ends of an axis. The values are the names in NumPy and ONNX."""
+
+    EDGE = "edge"
+    REFLECT = "reflect"
+    WRAP = "wrap"
+
+
+@operator("pad_border", view=True)
+class PadBorder(Operator):
+    """Continues `axis` for `before` and `after` elements beyond its ends."""
+
+    border: Border
+    axis: int
+    before: Dim
+    after: Dim
+
+    def infer(self, x: Expr) -> TensorType:
+        expect(0 <= self.axis < x.rank, f"axis {self.axis} is out of range for rank {x.rank}")
+        for condition, message in self.requires(x):
+            expect(not can_prove(~as_expr(condition)), message)
+        length = simplify(self.before + x.shape[self.axis] + self.after)
+        return TensorType(x.dtype, with_item(x.shape, self.axis, length))
+
+    def requires(self, x: Expr) -> Requirements:
+        yield (as_expr(self.before) >= 0) & (self.after >= 0), "the padding is negative"
+        has_elements = ew.equal(self.before + self.after, 0) | (x.shape[self.axis] > 0)
+        yield has_elements, "an empty axis has no elements to pad with"
+
+    def evaluate(self, x: Array) -> Array:
+        widths = with_item([(0, 0)] * x.ndim, self.axis, static((self.before, self.after)))
+        return np.pad(x, widths, self.border.value)
+
+    def _source(self, position: Expr, size: Dim) -> Expr:
+        """Where on the argument's axis an element of the result comes from."""
+        at, last = position - cast(self.before, position.dtype), cast(size - 1, position.dtype)
+        if self.border is Border.EDGE:
+            return ew.minimum(ew.maximum(at, 0), last)
+        if self.border is Border.WRAP:
+            return at % cast(larger(size, 1), position.dtype)
+        phase = at % cast(larger(2 * size - 2, 1), position.dtype)
+        return ew.minimum(phase, 2 * last - phase)
+
+    def element(self, at: Shape, x: Operand) -> Expr:
+        return x[with_item(at, self.axis, self._source(as_expr(at[self.axis]), x.shape[self.axis]))]
+
+    def transposed(self, perm: tuple[int, ...], x: Expr) -> Expr:
+        return self.replace(axis=perm.index(self.axis))(transpose(x, perm))
+
+    def implement(self, target: Target, x: Expr) -> Expr | None:
+        """Along the last axis only the borders need be read an element at a time."""
+        size = x.shape[self.axis]
+        if self.axis < x.rank - 1 or estimate(size) < _SHORTEST_COPIED:
+            return None
+        sources = self._sources(x)
+        ends = ((0, self.before), (self.before + size, self.after))
+        first, last = (Gather(self.axis)(x, slice_axis(sources, 0, *end)) for end in ends)
+        return concat([first, x, last], self.axis)
+
+    def adjoint(self, gradient: Expr, result: Expr, x: Expr) -> tuple[Expr]:
+        return Gather(self.axis).adjoint(gradient, result, x, self._sources(x))[:1]
+
+    def _sources(self, x: Expr) -> Expr:
+        size = x.shape[self.axis]
+        return self._source(iota(simplify(self.before + size + self.after)), size)
