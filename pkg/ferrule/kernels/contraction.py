@@ -22,7 +22,7 @@ from ferrule.kernels.encoding import EncodedPanels
 from ferrule.kernels.loops import chunks, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.tile import Accumulators
-from ferrule.kernels.tiling import CACHE_LINE, Blocking, Tile, choose_blocking, depth_limit
+from ferrule.kernels.tiling import CACHE_LINE, Blocking, Left, Tile, choose_blocking, depth_limit
 
 _OPEN_TAIL_ROWS = 2
 """An open number of rows ends with tiles this short, the least that keeps the FMA units busy."""
@@ -94,7 +94,7 @@ class Contraction:
             row_bytes=left.footprint() * self._dtype.bytes,
             panel_bytes=estimate(steps) * tile.columns * packed.dtype.bytes,
             whole_blocks=estimate(self._stages) > 1,
-            widens=self._encoded is not None,
+            left=Left.READ_BY_WIDENED if self._encoded else Left.READ,
         )
 
     def emit(self) -> None:

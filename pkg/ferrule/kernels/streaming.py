@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.arith import can_prove, ceil_div, estimate, simplify, smaller
+from ferrule.arith import can_prove, ceil_div, estimate, simplify, size_of, smaller
 from ferrule.ir import (
     Address,
     Buffer,
@@ -38,7 +38,7 @@ from ferrule.kernels.encoding import PARAMETER_NAMES, EncodedPanels, across, as_
 from ferrule.kernels.loops import chunks, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.products import FMA
-from ferrule.kernels.tiling import CACHE_LINE, MEMORY_BYTES_PER_CYCLE, Tile
+from ferrule.kernels.tiling import CACHE_LINE, MEMORY_BYTES_PER_CYCLE, Left, Tile, choose_block
 from ferrule.target import Target
 
 FEW_ROWS = 3
@@ -232,8 +232,9 @@ class _Runs:
         b, height, rows = self.b, self.tile.rows, self.sums.shape[0]
         total = estimate(self.weights.codes.shape[0])
         row_bytes = estimate(self.activations.shape[-1]) * self.activations.dtype.bytes
-        # A block of rows stays in the second cache while every panel passes over it.
-        most = max(b.target.l2_bytes // 2 // (row_bytes * height), 1)
+        codes = self.weights.codes
+        weight_bytes = estimate(size_of(codes.shape)) * codes.dtype.bytes
+        most, _ = choose_block(b.target, Left.READ, row_bytes * height, weight_bytes)
         blocks, tiles = chunks(ceil_div(rows, height), most)
         cycles = min(estimate(rows), tiles * height) * self._row_cycles / 2
         with tasks(b, (blocks, total), cycles) as (block, panel):

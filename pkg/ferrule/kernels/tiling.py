@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass
 
 from ferrule.arith import ceil_div, estimate, larger
@@ -23,7 +24,8 @@ _TALLEST_TILE = 8
 """More rows than this run out of address registers, or of ways in the first cache."""
 _PORTABLE_ROWS, _PORTABLE_COLUMNS = 3, 32
 """Fills the registers of AVX2 or NEON. GCC unrolls a narrower row, and fails to vectorise it."""
-_ENOUGH_TASKS = 32
+_ENOUGH_TASKS, _ENOUGH_PACKING_TASKS = 32, 4
+_FEWEST_TILES_AFTER_PACKING = 8
 _INTEGER_REGISTERS = 8
 """What addresses, counters and one left operand leave of a scalar core's."""
 
@@ -113,6 +115,48 @@ def choose_tile(
     return min((tile for vectors in range(widest, 0, -1) for tile in fitted(vectors)), key=time)
 
 
+class Left(enum.Enum):
+    """What a kernel does with its left operand, which decides how much of it a block should be."""
+
+    READ = enum.auto()
+    """It is read where it lies."""
+    READ_BY_WIDENED = enum.auto()
+    """Likewise, but narrow weights are widened anew for each block, so blocks should be few."""
+    TRANSFORMED = enum.auto()
+    """A block goes through scratch memory that is many times its size, as in Winograd's method."""
+
+
+def choose_block(
+    target: Target, left: Left, tile_bytes: int, weight_bytes: int
+) -> tuple[int, bool]:
+    """The most tiles of rows that weights should pass over at once, and whether those are cached.
+
+    Weights that stay in the second cache cost nothing to pass again, so a block can be small and
+    stay near. Any others need enough tiles to hide the time that they take to come from memory.
+    """
+    first, second = target.l1_bytes, target.l2_bytes
+    if left is Left.TRANSFORMED:
+        resident = weight_bytes < second * 0.6
+        room, fewest = (second // 4, 1) if resident else (second * 2 // 3, 4)
+    else:
+        resident = left is Left.READ and weight_bytes <= second // 4
+        room, fewest = (first // 2, 1) if resident else (second // 2, 8)
+        # Narrow weights leave more of the cache, even with the part of them that is widened.
+        room = second * 3 // 4 if left is Left.READ_BY_WIDENED else room
+    return max(room // max(tile_bytes, 1), fewest), resident
+
+
+def tiles_in_a_task(tiles: int, other_tasks: int, *, packs: bool = False) -> int:
+    """How many of `tiles` a task takes, when the kernel's other axes give `other_tasks` for each.
+
+    A task that `packs` its right operand spends about a tile's time on that, so it is larger.
+    """
+    if packs:
+        return max(tiles * other_tasks // _ENOUGH_PACKING_TASKS, _FEWEST_TILES_AFTER_PACKING)
+    wanted = -(-_ENOUGH_TASKS // max(other_tasks, 1))
+    return -(-tiles // wanted)
+
+
 @dataclass(frozen=True)
 class Blocking:
     """How the tiles of a contraction are shared out and ordered.
@@ -150,28 +194,19 @@ def choose_blocking(
     row_bytes: int,
     panel_bytes: int,
     whole_blocks: bool,
-    widens: bool = False,
+    left: Left = Left.READ,
 ) -> Blocking:
-    """Blocks `tiles` tiles of rows, each row of the left operand taking `row_bytes` of cache.
-
-    If each task `widens` its panel, blocks are as large as they can be and have one part.
-    """
-    resident = panels * panel_bytes <= target.l2_bytes // 4 and not widens
-    whole_blocks |= widens
-    prefetch = not resident and tile.lanes > 1
-    # Weights that stay in cache cost nothing to pass again, so the rows can stay in the first one.
-    room = target.l1_bytes // 2 if resident else target.l2_bytes // 2
-    blocks, per_block = chunks(
-        tiles, max(room // max(row_bytes * tile.rows, 1), 1 if resident else 8)
-    )
-    wanted = -(-_ENOUGH_TASKS // max(batch * estimate(blocks) * panels, 1))
+    """Blocks `tiles` tiles of rows, each row of the left operand taking `row_bytes` of cache."""
+    most, resident = choose_block(target, left, row_bytes * tile.rows, panels * panel_bytes)
+    prefetch, (blocks, per_block) = not resident and tile.lanes > 1, chunks(tiles, most)
+    whole_blocks |= left is Left.READ_BY_WIDENED
     if not isinstance(tiles, int):
         # Blocks of equal size, each in two parts so that a short input still has tasks to share.
         parts = 1 if whole_blocks else 2
         even = ceil_div(tiles, larger(blocks, 1) * parts)
         return Blocking(blocks, parts, even, per_block + parts, prefetch)
-    if whole_blocks or wanted == 1:
+    per_part = tiles_in_a_task(per_block, batch * estimate(blocks) * panels)
+    if whole_blocks or per_part == per_block:
         return Blocking(blocks, 1, per_block, per_block, prefetch)
-    per_part = -(-per_block // wanted)
     parts = -(-per_block // per_part)
     return Blocking(ceil_div(tiles, parts * per_part), parts, per_part, parts * per_part, prefetch)

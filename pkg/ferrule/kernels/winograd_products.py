@@ -10,7 +10,7 @@ from ferrule.ir import Buffer, Dim, DType, where
 from ferrule.kernels.depth import DepthLoop, prefetch_pace
 from ferrule.kernels.operands import KernelBuilder, Operand
 from ferrule.kernels.tile import Accumulators
-from ferrule.kernels.tiling import CACHE_LINE, MEMORY_BYTES_PER_CYCLE, Tile
+from ferrule.kernels.tiling import CACHE_LINE, MEMORY_BYTES_PER_CYCLE, Left, Tile, choose_block
 
 CYCLES_A_POINT = 4.5
 """To transform one vector of one point, in or out."""
@@ -41,12 +41,11 @@ class PointProducts:
     def __init__(self, b: KernelBuilder, packed: Operand, channels: int, tile: Tile) -> None:
         self._b, self._packed, self._channels, self._tile = b, packed, channels, tile
         _, self._points, depth, _ = map(estimate, packed.shape)
-        self._segments, size, cache = depth // channels, packed.dtype.bytes, b.target.l2_bytes
+        self._segments, size = depth // channels, packed.dtype.bytes
         self.pitch = self._odd_lines(channels)
-        self.resident = estimate(size_of(packed.shape)) * size < cache * 0.6
-        room = cache // 4 if self.resident else cache * 2 // 3
         per_tile = self._points * tile.rows * (self.pitch + tile.columns) * size
-        self.most_tiles = max(room // per_tile, 1 if self.resident else 4)
+        weights = estimate(size_of(packed.shape)) * size
+        self.most_tiles, self.resident = choose_block(b.target, Left.TRANSFORMED, per_tile, weights)
         self.cycles = self._points * depth * tile.cycles(packed.dtype)
 
     def _odd_lines(self, length: int) -> int:

@@ -22,11 +22,8 @@ from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.packing import pack_panel
 from ferrule.kernels.polynomials import exp_of_negative
 from ferrule.kernels.tile import Accumulators
-from ferrule.kernels.tiling import Tile, choose_tile
+from ferrule.kernels.tiling import Tile, choose_tile, tiles_in_a_task
 
-_ENOUGH_TASKS = 8
-_FEWEST_TILES_IN_A_TASK = 8
-"""Each task packs the keys and values again, which costs about as much as one tile of queries."""
 _LONGEST_TURN = 4
 """The most steps that a loop over depth takes at once, if it knows that they divide its length."""
 
@@ -62,8 +59,8 @@ class Tiled:
         height = min(scoring.rows, mixing.rows)
         scoring, mixing = scoring.replace(rows=height), mixing.replace(rows=height)
         tiles = simplify(ceil_div(p.queries, height) * p.group)
-        share = estimate(tiles) * estimate(size_of(p.batch)) // _ENOUGH_TASKS
-        parts, per_part = chunks(tiles, max(2 * share, _FEWEST_TILES_IN_A_TASK))
+        most = tiles_in_a_task(estimate(tiles), estimate(size_of(p.batch)), packs=True)
+        parts, per_part = chunks(tiles, most)
         products = min(per_part, estimate(tiles)) * height * estimate(p.keys * (p.depth + p.width))
         with tasks(b, (*p.batch, parts), products / 16) as (*head, part):
             at = tuple(b.let("head", i) for i in head)
