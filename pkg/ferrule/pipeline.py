@@ -42,24 +42,28 @@ _CHECKS: tuple[Pass, ...] = (
     # First, while every call of the source is there to say what it needs of the open sizes.
     collect_requirements,
 )
-_CLEANUP: tuple[Pass, ...] = (
+_SIMPLIFICATION: tuple[Pass, ...] = (
     # Before anything is folded, which would turn an older module's quantised weights into floats.
     recover_quantization,
     simplify_graph,
+)
+_RECOVERY: tuple[Pass, ...] = (
     # Patterns are matched by identity, so equal values must be one before they are looked for.
     eliminate_common_subexpressions,
     recover_composites,
     recover_attention,
 )
+_CLEANUP = (*_SIMPLIFICATION, *_RECOVERY)
 # Backends take their regions here, while the graph has its source's layout, dtypes and weights.
 _LOWERING: tuple[Pass, ...] = (
-    # While composites are whole, so that each is rounded once, and before the clean-up, which then
-    # sees no casts inside its patterns.
+    # While composites are whole, so that each is rounded once, and before recovery, which then sees
+    # no casts inside its patterns.
     widen_narrow_arithmetic,
-    *_CLEANUP,
+    *_SIMPLIFICATION,
     multiply_as_integers,
-    # From here on, rules can take a convolution's weights to be a constant.
+    # From here on, rules can take a convolution's weights, or a mask, to be a constant.
     widen_weights,
+    *_RECOVERY,
     # Before scales are folded, which would leave no weight exact in 16 bits.
     narrow_weights,
     # Batch norm becomes a scale and a shift, which then fold like any others.

@@ -79,6 +79,23 @@ def test_a_tied_table_is_stored_once(dtype):
     check(module, [np.array([[0, 249, -1], [17, 16, 15]])], [np.array([[3], [4]])])
 
 
+def test_a_product_of_constants_is_folded():
+    product = ops.matmul(ir.constant(draw((2, 32))), quantized(d.u4, 32, 5, 16))
+    assert kernels(module_of([], product)) == [["copy"]]
+
+
+def test_gradients_reach_the_scales():
+    weight, x = quantized(d.u4, 32, 5, 16), ir.tensor("x", ir.f32, (2, 32))
+    levels, scale, zero = weight.args
+    scale, data = ir.tensor("scale", ir.f32, scale.shape), draw(x.shape)
+    product = ops.matmul(x, weight.replace(args=(levels, scale, zero)), int8_activations=True)
+    _, for_x, for_scale = fr.compile(fr.grad(module_of([x, scale], product)))(data, draw((2, 5)))
+    steps = levels.array.astype(np.float32).reshape(2, 16, 5) - zero.array[:, None].astype(int)
+    sums = (steps * draw((2, 5))[:, None]).sum(-1).reshape(32)
+    assert_close(for_x, np.float32([sums, sums]))
+    assert_close(for_scale, np.float32(np.einsum("bk,bkn->bn", data.sum(0).reshape(2, 16), steps)))
+
+
 def test_tables_that_only_look_alike_are_both_kept():
     ids, data = ir.tensor("ids", ir.i64, (3,)), draw((40, 24))
     other = data.copy()

@@ -6,6 +6,7 @@ from ferrule.ir import Call, Constant, Expr, Function, Module, cast, constant, f
 from ferrule.kernels.narrow import quick_halves
 from ferrule.ops.attributes import READS_NARROW
 from ferrule.ops.declaration import with_item
+from ferrule.ops.folding import value_of
 from ferrule.ops.indexing import Gather
 from ferrule.ops.tuned.encoded import narrowest
 from ferrule.ops.tuned.tables import look_up
@@ -22,13 +23,16 @@ def widen_weights(module: Module) -> Module:
 
 @rule(Call)
 def _widen(call: Call) -> Expr | None:
-    for position, arg in enumerate(call.args):
-        if position != attribute(call, READS_NARROW) and is_narrow_weight(arg):
-            if is_narrow_weight(call):
-                return None
-            wide = constant(weight_array(arg), copy=False)
-            return call.replace(args=with_item(call.args, position, wide))
-    return None
+    narrow = [position for position, arg in enumerate(call.args) if is_narrow_weight(arg)]
+    if not narrow or is_narrow_weight(call):
+        return None
+    # A call on constants alone is to be folded, whatever its kernel could read.
+    if len(narrow) + sum(value_of(arg) is not None for arg in call.args) < len(call.args):
+        narrow = [position for position in narrow if position != attribute(call, READS_NARROW)]
+    args = list(call.args)
+    for position in narrow:
+        args[position] = constant(weight_array(args[position]), copy=False)
+    return call.replace(args=tuple(args)) if narrow else None
 
 
 def narrow_weights(module: Module) -> Module:

@@ -50,7 +50,7 @@ def _condition(value: Expr) -> Expr:
     return evaluated(scalar(value))
 
 
-@converter("If")
+@converter("If", rounds=True)
 def if_(condition: Expr, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Expr]:
     """A branch that cannot be taken is never converted, so its types need not be right.
 
