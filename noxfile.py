@@ -69,10 +69,11 @@ def cross(session: nox.Session) -> None:
 
 @nox.session
 def models(session: nox.Session) -> None:
-    """Check and time real models beside ONNX Runtime."""
+    """Check real models, and time them beside ONNX Runtime, with their compiles."""
     session.install("--no-deps", "silero-vad")  # Only its model file is read.
-    marked(session, "downloads and not cross", *group("slow"), *BENCHMARK_NEEDS, workers=0)
-    engines = ["--engines", "ferrule", "onnxruntime", "--quick", "--rounds=7"]
+    needs = (*group("slow"), *BENCHMARK_NEEDS, "soundfile", "soxr")
+    marked(session, "downloads and not cross", *needs, workers=0)
+    engines = ["--engines", "ferrule", "onnxruntime", "--rounds=7"]
     session.run("python", "-m", "benchmarks", "--real", *engines, env=NO_TELEMETRY)
 
 

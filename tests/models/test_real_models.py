@@ -1,9 +1,5 @@
 """What a single run at each size cannot show. `benchmarks --real` does those."""
 
-import importlib
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import pytest
@@ -12,21 +8,11 @@ import ferrule as fr
 from ferrule import ir
 from ferrule.passes import PassContext
 from ferrule.passes.loop.occupancy import fullest, tenants
-from support.examples import EXAMPLES, example
+from support.examples import example
 from support.graphs import assert_close
+from support.real_models import benchmarks, fetch, run_example
 
 pytestmark = pytest.mark.downloads
-
-
-def fetch(name):
-    """The model's path, its inputs at the timed size, and the oracle."""
-    case = importlib.import_module("benchmarks.cases").CASES[name]
-    path = case.model.fetch()
-    return (
-        path,
-        case.inputs.draw(0),
-        importlib.import_module("benchmarks.reference").Reference(path),
-    )
 
 
 def test_silero_vad_streams_with_its_state():
@@ -47,6 +33,30 @@ def test_silero_vad_streams_with_its_state():
     assert_close(ours, theirs, 1e-4)
 
 
+def test_ssdlite_finds_many_few_or_no_objects(tmp_path):
+    """Seeded weights always pass the default threshold of scores, so it is made an input."""
+    path, feed, _ = fetch("ssdlite")
+    source = onnx.load(path)
+    source.graph.input.append(onnx.helper.make_tensor_value_info("threshold", 1, ()))
+    for node in source.graph.node:
+        if node.op_type == "Greater":
+            node.input[1] = "threshold"
+    onnx.save(source, tmp_path / "ssdlite.onnx")
+    model, oracle = fr.compile(source), benchmarks("reference").Reference(tmp_path / "ssdlite.onnx")
+
+    def detect(threshold):
+        given = feed | {"threshold": np.array(threshold, np.float32)}
+        actual, expected = model(**given), oracle.run(given)
+        assert [y.shape for y in actual] == [y.shape for y in expected]
+        assert (
+            not expected[1].size or benchmarks("measures").detection_error(actual, expected) < 1e-4
+        )
+        return actual[1]
+
+    scores = detect(0.001)
+    assert [len(scores), len(detect(1)), len(detect(scores[4:6].mean()))] == [300, 0, 5]
+
+
 def test_one_build_generates_fifty_tokens_from_an_empty_cache():
     (path, _, oracle), script = fetch("distilgpt2-cached"), example("generate_text.py")
     model, prompt = fr.compile(path), [32, 17050, 318, 257]
@@ -58,10 +68,6 @@ def test_one_build_generates_fifty_tokens_from_an_empty_cache():
     assert ours == list(theirs)
     assert len(ours) == 50
     assert "tokens a second" in run_example("generate_text.py", path)
-
-
-def run_example(name, *arguments):
-    return subprocess.check_output([sys.executable, EXAMPLES / name, *arguments], text=True)
 
 
 def test_sentences_are_embedded_alike_here_and_on_a_cluster(tmp_path):
