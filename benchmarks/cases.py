@@ -64,6 +64,8 @@ SECOND_SET = (
         "minilm-fp16", in_float16("minilm-fp16", _MINILM), Sentences((1, 128)), float_model=_MINILM
     ),
     Case("vit", exported("vit"), _IMAGE),
+    Case("yolo", exported("yolo"), Normal("images", (1, 3, 640, 640))),
+    Case("efficientnet", from_torchvision("efficientnet"), _IMAGE),
     Case("minilm-1x16", _MINILM, Sentences((1, 16))),
     Case("minilm-8x256", _MINILM, Sentences((8, 256))),
     Case("minilm-fixed", _MINILM, Sentences((1, 128)), fix_dims=True),

@@ -11,6 +11,7 @@ import transformers
 from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
+from benchmarks.export.detector import yolo
 from benchmarks.export.network import Network, export, seeded
 
 IMAGE = (3, 224, 224)
@@ -217,6 +218,7 @@ NETWORKS: dict[str, Callable[[], Network]] = {
     "distilgpt2": distilgpt2,
     "dscnn": dscnn,
     "mlp": mlp,
+    "yolo": yolo,
     "distilgpt2-cached": distilgpt2_cached,
     "t5-encoder": t5_encoder,
     "t5-decoder": t5_decoder,

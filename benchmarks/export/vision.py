@@ -92,7 +92,13 @@ def mobilenetv3_fpn() -> Network:
     )
 
 
-NETWORKS = {"ssdlite": ssdlite, "mobilenetv3-fpn": mobilenetv3_fpn}
+def efficientnet() -> Network:
+    """B0, which has SiLU, and squeeze-and-excitation in every block."""
+    model = seeded(torchvision.models.efficientnet_b0(stochastic_depth_prob=0.0), (3, 224, 224))
+    return Network(model, {"pixel_values": torch.randn(1, 3, 224, 224)}, older_exporter=True)
+
+
+NETWORKS = {"ssdlite": ssdlite, "mobilenetv3-fpn": mobilenetv3_fpn, "efficientnet": efficientnet}
 
 if __name__ == "__main__":
     name, path = sys.argv[1:]
