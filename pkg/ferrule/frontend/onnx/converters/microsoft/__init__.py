@@ -1,3 +1,3 @@
 """Converters of the domain `com.microsoft`, which ONNX Runtime's tools write."""
 
-from ferrule.frontend.onnx.converters.microsoft import decoding, quantization, transformers  # noqa: F401
+from ferrule.frontend.onnx.converters.microsoft import decoding, experts, quantization, transformers  # noqa: F401

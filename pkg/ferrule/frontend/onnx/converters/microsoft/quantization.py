@@ -34,7 +34,7 @@ def _rows(x: Expr, count: int) -> Expr:
     return ops.reshape(x, (count, simplify(size_of(x.shape) // count)))
 
 
-def _fields(packed: Expr, bits: int, count: Dim) -> Expr:
+def bit_fields(packed: Expr, bits: int, count: Dim) -> Expr:
     """The first `count` fields of each row of bytes, each byte's lowest first."""
     if packed.dtype is not u8 or can_prove(packed.shape[-1] * 8 < count * bits):
         raise ModelError(
@@ -43,11 +43,11 @@ def _fields(packed: Expr, bits: int, count: Dim) -> Expr:
     return ops.slice_axis(packed if bits == 8 else UnpackBits(_LEVELS[bits])(packed), -1, 0, count)
 
 
-def _middle(bits: int) -> Expr:
+def middle_level(bits: int) -> Expr:
     return constant(2 ** (bits - 1), _LEVELS[bits])
 
 
-def _check_bits(bits: int) -> None:
+def check_bits(bits: int) -> None:
     if bits not in _LEVELS:
         raise UnsupportedError(f"weights may have 2, 4 or 8 bits, not {bits}")
 
@@ -76,7 +76,7 @@ def matmul_n_bits(
     weight_prepacked: int = 0,
 ) -> Expr:
     """`accuracy_level` is the least precision that is allowed, and f32 meets every level."""
-    _check_bits(bits)
+    check_bits(bits)
     _check_sizes(K, N, block_size)
     if weight_prepacked:
         raise UnsupportedError("weights that were prepacked for a GPU are not supported")
@@ -84,16 +84,18 @@ def matmul_n_bits(
         y = ops.full((*a.shape[:-1], N), 0, a.dtype)
         return y if bias is None else y + bias
     if zeros is None:
-        zeros = _middle(bits)
+        zeros = middle_level(bits)
     elif zeros.dtype.is_float:
         zeros = _rows(zeros, N)
     else:
-        zeros = _fields(_rows(zeros, N), bits, -(-K // block_size))
+        zeros = bit_fields(_rows(zeros, N), bits, -(-K // block_size))
     parameters = [_rows(scales, N), zeros]
     if groups is not None:
         block_size, chosen = 1, ops.slice_axis(groups, 0, 0, K)
         parameters = [ops.gather(p, chosen, 1) if p.rank else p for p in parameters]
-    weight = dequantize(_fields(_rows(packed, N), bits, K), *parameters, axis=1, block=block_size)
+    weight = dequantize(
+        bit_fields(_rows(packed, N), bits, K), *parameters, axis=1, block=block_size
+    )
     rounds = accuracy_level == _INT8_ACCURACY
     y = ops.matmul(a, ops.transpose(weight, (1, 0)), int8_activations=rounds)
     return y if bias is None else y + bias
@@ -116,9 +118,9 @@ def gather_block_quantized(
     if block_size < 0:
         raise ModelError(f"expected a positive block_size, got {block_size}")
     if data.dtype is u8:
-        _check_bits(bits)
-        data = _fields(data, bits, simplify(data.shape[-1] * (8 // bits)))
-        zeros = _middle(bits) if zeros is None else _fields(zeros, bits, scales.shape[-1])
+        check_bits(bits)
+        data = bit_fields(data, bits, simplify(data.shape[-1] * (8 // bits)))
+        zeros = middle_level(bits) if zeros is None else bit_fields(zeros, bits, scales.shape[-1])
     table = dequantize(data, cast(scales, f32), zeros, axis=axis, block=block_size or 1)
     size, indices = number(data.shape[gathered]), cast(indices, i64)
     valid = (indices >= -size) & (indices < size)
@@ -146,6 +148,6 @@ def matmul_bnb4(
     # Here a byte's first value is in its high bits.
     low_first = _rows(packed << 4 | packed >> 4, 1) if packed.dtype is u8 else packed
     scales = ops.reshape(scales, (1, ceil_div(N * K, block_size)))
-    flat = Dequantize(1, block_size, codebook)(_fields(low_first, 4, N * K), scales, no_zero(u4))
+    flat = Dequantize(1, block_size, codebook)(bit_fields(low_first, 4, N * K), scales, no_zero(u4))
     weight = ops.reshape(flat, (N, K))
     return ops.matmul(a, ops.transpose(weight, (1, 0)) if transB else weight)
