@@ -21,7 +21,8 @@ def surface():
         yield f"ferrule.{name}"
         if inspect.isfunction(value):
             yield from (f"ferrule.{name}({param})" for param in inspect.signature(value).parameters)
-    yield from (f"ferrule.Model.{name}" for name in vars(ferrule.Model) if name[0] != "_")
+    for cls in (ferrule.Model, ferrule.Stream):
+        yield from (f"ferrule.{cls.__name__}.{name}" for name in vars(cls) if name[0] != "_")
     for module in (importlib.import_module(f"ferrule.{name}") for name in MODULES.split()):
         yield from (f"{module.__name__}.{name}" for name in module.__all__ if hasattr(module, name))
     for name, command in main.commands.items():

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ferrule.passes.graph.binding import bind_params
     from ferrule.passes.graph.gradient import grad
     from ferrule.pipeline import partition
-    from ferrule.runtime import Model, load
+    from ferrule.runtime import Model, Stream, load
     from ferrule.target import Target
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "FerruleError",
     "Model",
     "Module",
+    "Stream",
     "Target",
     "assert_structural_equal",
     "bind_params",
@@ -46,6 +47,7 @@ _HOMES = {
     "FerruleError": "errors",
     "Model": "runtime",
     "Module": "ir",
+    "Stream": "runtime",
     "Target": "target",
     "assert_structural_equal": "ir",
     "bind_params": "passes.graph.binding",

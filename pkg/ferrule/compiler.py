@@ -16,10 +16,12 @@ from ferrule.backends.discovery import resolve
 from ferrule.codegen.library import LibraryWriter, generate_library
 from ferrule.errors import InputError, IRError, UnsupportedError, own_ir
 from ferrule.frontend.onnx.building.registry import has_outside_converters
-from ferrule.frontend.onnx.importer import import_file
 from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
+from ferrule.frontend.sources import Choices, opened
 from ferrule.ir import Block, Function, Module, Op
-from ferrule.passes.graph.specialization import Dims, Params, Shapes, specialize
+from ferrule.passes.graph.outputs import Outputs
+from ferrule.passes.graph.specialization import Dims, Params, Shapes
+from ferrule.passes.graph.state import StateChoice
 from ferrule.passes.loop.memory import uses_heap
 from ferrule.rewrite import PassContext
 from ferrule.rewrite.context import check_precision
@@ -47,6 +49,8 @@ def compile(
     dims: Dims | None = None,
     shapes: Shapes | None = None,
     params: Params | None = None,
+    outputs: Outputs | None = None,
+    state: StateChoice = None,
     target: str | Target = "native",
     precision: str = "float32",
     weights: str = "linked",
@@ -61,6 +65,8 @@ def compile(
         dims: For open dimensions, a size or inclusive bounds. The others stay open.
         shapes: For inputs, a whole shape of sizes and names.
         params: For inputs, the value that makes each a constant.
+        outputs: The values to give, by name. A mapping has a NumPy index for each, or None.
+        state: For inputs, the output that a stream feeds back. "auto" finds a decoder's caches.
         target: The CPU to build for, by name or as a `Target`.
         precision: "bfloat16" lets products with constant weights round both operands to that, on a
             CPU that has instructions for it.
@@ -71,21 +77,28 @@ def compile(
     """
     check_weights(weights)
     check_precision(precision)
-    dims, shapes, params = dims or {}, shapes or {}, params or {}
+    choices = Choices(dims or {}, shapes or {}, params or {}, outputs, state)
     backends = resolve(backends)
     compiler, cache, key = Compiler.find(), Cache(), None
     cpu = resolve_target(target, compiler)
     if isinstance(source, Module):
-        module = specialize(source, dims, shapes, params)
+        module, carried = choices.apply(source)
     else:
         file = OnnxFile.read(source)
         # Outside code could change the result in ways that no key can see.
         if not _runs_outside_code(backends):
-            options = repr((dims, shapes, _digests(params), precision, weights))
+            options = repr(
+                (
+                    dataclasses.replace(choices, params={}),
+                    _digests(choices.params),
+                    precision,
+                    weights,
+                )
+            )
             key = cache_key(fingerprint(cpu, compiler), options, *file.digests())
             if (path := cache.lookup(key)) is not None:
                 return Model(Artifact.open(path), threads)
-        module = import_file(file, dims, shapes, params)
+        module, carried = choices.apply(file)
         del file
     # Each pass frees the weights that it replaces, unless something here still holds them.
     is_watched, held = PassContext.is_active(), [module]
@@ -93,7 +106,7 @@ def compile(
     del module
     with lowering_faults(source, backends), Build(cpu, compiler, progress=progress) as job:
         module = reporting_context(cpu, precision, len(steps), progress).run(held.pop(), steps)
-        library = LibraryWriter(module, linked_weights=weights == "linked")
+        library = LibraryWriter(module, carried, linked_weights=weights == "linked")
         # A user's context is shown the whole module after each pass, so then nothing goes ahead.
         if not is_watched:
             module = _lower_kernels_first(module, cpu, library, job, progress)
@@ -149,13 +162,9 @@ def _digests(params: Params) -> dict[str, object]:
     }
 
 
-def module_of(
-    source: OnnxSource | Module, dims: Dims, shapes: Shapes, params: Params, *, tied: bool = False
-) -> Module:
+def module_of(source: OnnxSource | Module, dims: Dims, shapes: Shapes, params: Params) -> Module:
     """A model of any kind, under the sizes and values that the user has chosen."""
-    if isinstance(source, Module):
-        return specialize(source, dims, shapes, params)
-    return import_file(OnnxFile.read(source), dims, shapes, params, tied=tied)
+    return Choices(dims, shapes, params).apply(opened(source))[0]
 
 
 def load_lowered(module: Module, target: Target, progress: Progress | None = None) -> Model:

@@ -14,12 +14,15 @@ from ferrule.backends.discovery import resolve
 from ferrule.codegen.linkage import Weights
 from ferrule.codegen.standalone.folder import Folder
 from ferrule.codegen.standalone.settings import Settings, is_prefix
-from ferrule.compiler import check_weights, lowering_faults, module_of, reporting_context
+from ferrule.compiler import check_weights, lowering_faults, reporting_context
 from ferrule.errors import InputError
 from ferrule.frontend.onnx.reading.files import OnnxSource
+from ferrule.frontend.sources import Choices, opened
 from ferrule.ir import Module
 from ferrule.ir.names import identifier
+from ferrule.passes.graph.outputs import Outputs
 from ferrule.passes.graph.specialization import Dims, Params, Shapes
+from ferrule.passes.graph.state import StateChoice
 from ferrule.passes.loop.occupancy import fullest, tenants
 from ferrule.rewrite import Pass
 from ferrule.runtime.files import replacing
@@ -68,6 +71,8 @@ def export_c(
     dims: Dims | None = None,
     shapes: Shapes | None = None,
     params: Params | None = None,
+    outputs: Outputs | None = None,
+    state: StateChoice = None,
     target: str | Target = "portable",
     precision: str = "float32",
     weights: str = "linked",
@@ -89,7 +94,8 @@ def export_c(
     """
     check_weights(weights)
     backends, cpu = resolve(backends), resolve_target(target)
-    module = module_of(source, dims or {}, shapes or {}, params or {}, tied=True)
+    choices = Choices(dims or {}, shapes or {}, params or {}, outputs, state)
+    module, carried = choices.apply(opened(source), tied=True)
     name = _default_name(module.name) if name is None else name
     threads = 1 if threads is None else threads
     settings = Settings(name, cpu, threads, weights == "file", allocator, section)
@@ -101,7 +107,9 @@ def export_c(
     steps.insert(planning, _measuring(peak, settings))
     with lowering_faults(source, backends):
         export = Folder(
-            reporting_context(cpu, precision, len(steps), progress).run(module, steps), settings
+            reporting_context(cpu, precision, len(steps), progress).run(module, steps),
+            settings,
+            carried,
         )
 
     blob = Blob((offset, data.array) for data, offset in export.linkage.offsets.items())

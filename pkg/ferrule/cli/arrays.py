@@ -48,11 +48,16 @@ class GivenInputs:
             given.named.update(content)
         return given
 
-    def feed(self, model: Model) -> Arrays:
-        arrays = map(np.asarray, arrange(model.manifest, self.positional, self.named))
+    def feed(self, model: Model, *, for_step: bool = False) -> Arrays:
+        """An array for each input. For a step, state is optional and is given by name."""
+        specs = model.inputs
+        if for_step:
+            needed = model.stream().inputs
+            specs = (*needed, *(x for x in specs if x not in needed and x.name in self.named))
+        arrays = map(np.asarray, arrange(model.manifest, self.positional, self.named, specs))
         return {
             spec.name: array.view(spec.dtype) if array.dtype == _stored(spec.dtype) else array
-            for spec, array in zip(model.inputs, arrays, strict=True)
+            for spec, array in zip(specs, arrays, strict=True)
         }
 
 

@@ -1,6 +1,7 @@
 """The MODEL argument and its options, which every command shares."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -57,6 +58,37 @@ def _parse_shape(text: str) -> tuple[int | str, ...]:
     return tuple(size if size.isidentifier() else parse_size(size) for size in sizes)
 
 
+def _parse_state(
+    _context: click.Context, _option: click.Parameter, items: tuple[str, ...]
+) -> object:
+    if items == ("auto",):
+        return "auto"
+    if wrong := [item for item in items if "=" not in item]:
+        raise click.BadParameter(f"expected auto alone, or INPUT=OUTPUT, got {wrong[0]!r}")
+    return dict(item.rsplit("=", 1) for item in items)
+
+
+def _parse_outputs(
+    _context: click.Context, _option: click.Parameter, items: tuple[str, ...]
+) -> object:
+    def parse_item(text: str) -> object:
+        if text == "...":
+            return ...
+        return (
+            slice(*(int(n) if n else None for n in text.split(":"))) if ":" in text else int(text)
+        )
+
+    indices: dict[str, object] = {}
+    for item in items:
+        indexed = re.fullmatch(r"(.+)\[([-\d:.,\s]+)\]", item)
+        try:
+            parts = indexed[2].replace(" ", "").split(",") if indexed else ()
+            indices[indexed[1] if indexed else item] = tuple(map(parse_item, parts))
+        except (TypeError, ValueError) as error:
+            raise click.BadParameter(f"expected NAME or NAME[INDEX], got {item!r}") from error
+    return indices
+
+
 @dataclass(frozen=True)
 class ModelSource:
     """An ONNX file and how to compile it, or a saved model."""
@@ -65,6 +97,8 @@ class ModelSource:
     dims: dict[str, int | tuple[int, int]]
     shapes: dict[str, tuple[int | str, ...]]
     params: Path | None
+    outputs: dict[str, object] | None = None
+    state: dict[str, str] | str | None = None
     target: str | None = None
     precision: str | None = None
     weights: str | None = None
@@ -89,6 +123,8 @@ class ModelSource:
             "--dim": self.dims,
             "--shape": self.shapes,
             "--params": self.params,
+            "--keep": self.outputs,
+            "--state": self.state,
             "--target": self.target,
             "--precision": self.precision,
             "--weights": self.weights,
@@ -138,6 +174,21 @@ _SHAPING = (
     click.option("--params", type=_FILE, help="An .npz of inputs to turn into constants."),
 )
 _BUILDING = (
+    click.option(
+        "--keep",
+        "outputs",
+        metavar="NAME[INDEX]",
+        multiple=True,
+        callback=_parse_outputs,
+        help="Give only these values of the graph, or parts of them ('logits[:,-1:]').",
+    ),
+    click.option(
+        "--state",
+        metavar="auto|INPUT=OUTPUT",
+        multiple=True,
+        callback=_parse_state,
+        help="Feed an output back to an input in a stream. auto finds a decoder's caches.",
+    ),
     click.option(
         "--target",
         metavar="NAME",

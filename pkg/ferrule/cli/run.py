@@ -7,10 +7,10 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.cli.arrays import GivenInputs, write_arrays
+from ferrule.cli.arrays import Arrays, GivenInputs, write_arrays
 from ferrule.cli.models import ModelSource, model_options
 from ferrule.cli.terminal import json_option, print_json, print_rows, spec_json
-from ferrule.runtime import TensorSpec
+from ferrule.runtime import Model, TensorSpec
 
 __all__ = ["run_command"]
 
@@ -31,6 +31,9 @@ def run_command(
     """Run MODEL once, and print or write its outputs.
 
     Each of INPUTS is FILE.npy (by position), NAME=FILE.npy, or FILE.npz (by name).
+
+    A model with state takes one step. State that is not given starts afresh, and the next state is
+    written under the names of its inputs, so that the next step can be given it.
     """
     if output and output.suffix not in (".npy", ".npz"):
         raise click.UsageError(f"the output must end in .npy or .npz, got {str(output)!r}")
@@ -40,7 +43,9 @@ def run_command(
     if output and output.suffix == ".npy" and count != 1:
         raise click.UsageError(f"the model has {count} outputs, so they need an .npz file")
 
-    results = model.run(given.feed(model))
+    has_state = bool(model.manifest.state.tensors)
+    feed = given.feed(model, for_step=has_state)
+    results = _step(model, feed) if has_state else model.run(feed)
     if output:
         write_arrays(output, results)
 
@@ -58,6 +63,14 @@ def run_command(
         print_rows([("output", spec)])
         if not output:
             click.echo(str(array))
+
+
+def _step(model: Model, feed: Arrays) -> Arrays:
+    stream = model.stream()
+    if state := {name: feed[name] for name in stream.state if name in feed}:
+        stream.state = state
+    outputs = stream.run({name: array for name, array in feed.items() if name not in state})
+    return outputs | stream.state
 
 
 def _json_values(array: NDArray[Any]) -> object:

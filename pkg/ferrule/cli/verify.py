@@ -51,6 +51,8 @@ def verify_command(
     first node that diverges and the pass that brought it in, and the exit status is 1.
     """
     source.expect_onnx()
+    if source.outputs or source.state:
+        raise click.UsageError("--keep and --state cannot apply: the whole model is compared")
     _, feed = open_with_inputs(source, inputs, sizes)
     with progress("comparing") as report:
         # Running a saved model must not pay for importing onnx and the passes.

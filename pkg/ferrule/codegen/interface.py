@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ferrule.arith import substitute_sizes
 from ferrule.codegen.linkage import Fault, Linkage
 from ferrule.codegen.program import SourceFile
 from ferrule.errors import IRError
@@ -32,6 +33,7 @@ from ferrule.ir.machine import Named
 from ferrule.ir.names import Namer
 from ferrule.ir.sizes import Namesake, SizeVariables, derived_sizes
 from ferrule.runtime.manifest import TensorSpec
+from ferrule.runtime.state import State
 
 
 @dataclass(frozen=True)
@@ -41,14 +43,18 @@ class Port:
     Attributes:
         found_shape: If the shape depends on data, where `main` writes it. Into `data` it then
             writes the address of the elements.
+        rows: For a cache, its shape without the spare rows of its buffer.
     """
 
     data: Buffer
     found_shape: Buffer | None = None
+    rows: Shape | None = None
 
     @property
     def shape(self) -> Shape:
         """The tensor's shape."""
+        if self.rows is not None:
+            return self.rows
         element = self.data.type.element
         return element.shape if isinstance(element, BufferType) else self.data.shape
 
@@ -56,7 +62,7 @@ class Port:
 class Interface:
     """`main`, as its callers see it."""
 
-    def __init__(self, linkage: Linkage) -> None:
+    def __init__(self, linkage: Linkage, state: State) -> None:
         self.routine = linkage.routines[MAIN]
         function = self.routine.function
         *tensors, self.arena = function.params
@@ -70,7 +76,17 @@ class Interface:
             for data in rest
         ]
         namer = Namer()
-        self.symbols = function.symbols
+        self.state, count = state, len(function.symbols) - len(state.lengths)
+        self.symbols, self.spares = function.symbols[:count], function.symbols[count:]
+        for cache in state.caches:
+            x, y = self.inputs[cache.input], self.outputs[cache.output]
+            axes = zip(cache.symbols, x.shape, strict=True)
+            before = tuple(
+                size if number is None else self.symbols[number] for number, size in axes
+            )
+            after = substitute_sizes(y.data.type, dict.fromkeys(self.spares, 0)).shape
+            self.inputs[cache.input] = Port(x.data, rows=before)
+            self.outputs[cache.output] = Port(y.data, rows=after)
         self.symbol_names: dict[Dim, str] = {
             s: s.name if isinstance(s, Namesake) else namer.fresh(s.name) for s in self.symbols
         }

@@ -14,6 +14,7 @@ from ferrule.codegen.units import unit_text
 from ferrule.errors import IRError
 from ferrule.ir import MAIN, Function, LoopFunction, Module, show
 from ferrule.runtime.manifest import Manifest, Parameter, Symbol
+from ferrule.runtime.state import State
 
 _SHORTEST_UNIT = 150
 """Lines. Starting the compiler takes about half as long as compiling this many."""
@@ -28,14 +29,15 @@ _INCLUDES = ("ferrule.h", "ferrule_gnu.h", "ferrule_scalar.h")
 
 def generate_library(module: Module, *, linked_weights: bool = True) -> Program:
     """The program for a module that the pipeline has lowered."""
-    return LibraryWriter(module, linked_weights=linked_weights).finish(module)
+    return LibraryWriter(module, State(), linked_weights=linked_weights).finish(module)
 
 
 class LibraryWriter:
     """Writes a library a function at a time, so that its first units can be compiled early."""
 
-    def __init__(self, module: Module, *, linked_weights: bool = True) -> None:
+    def __init__(self, module: Module, state: State, *, linked_weights: bool = True) -> None:
         """The kernels of `module` may still be graphs."""
+        self._state = state
         self._linkage = Linkage(module, Weights.LINKED if linked_weights else Weights.MAPPED)
         grown = _SHORTEST_UNIT + _UNIT_LINES_PER_FUNCTION * len(self._linkage.order)
         self._unit_lines = min(grown, _LONGEST_UNIT)
@@ -56,7 +58,7 @@ class LibraryWriter:
             if name != MAIN and name not in linkage.routines:
                 self.add(name, module[name])
         main = linkage.add(MAIN, module[MAIN])
-        interface = Interface(linkage)
+        interface = Interface(linkage, self._state)
         if is_long := len(main.function.body.body) > _LONGEST_HOT_MAIN:
             # It only calls kernels, and optimising it well would take more than linear time.
             self._end_unit("main.kernels.c")
@@ -111,7 +113,7 @@ def _plan(interface: Interface, writer: FunctionWriter) -> list[str]:
         "    const ferrule_context *context = &(ferrule_context){.workers = workers};",
         *(
             f"    const int64_t {spell.name(symbol)} = dims[{i}];"
-            for i, symbol in enumerate(interface.symbols)
+            for i, symbol in enumerate((*interface.symbols, *interface.spares))
         ),
         *writer.block(interface.checks, "    "),
         *writer.definitions(definitions, "    "),
@@ -123,7 +125,9 @@ def _plan(interface: Interface, writer: FunctionWriter) -> list[str]:
 
 def _run(interface: Interface) -> list[str]:
     main = interface.routine
-    args = ["context"] * main.needs_context + [f"dims[{i}]" for i in range(len(interface.symbols))]
+    args = ["context"] * main.needs_context + [
+        f"dims[{i}]" for i in range(len(main.function.symbols))
+    ]
     for i, port in enumerate(interface.inputs + interface.outputs):
         args += [f"tensors[{i}]"] + [f"(int64_t *)tensors[{i}] + 1"] * (
             port.found_shape is not None
@@ -162,6 +166,7 @@ def _manifest(module: Module, linkage: Linkage, interface: Interface) -> Manifes
         late_outputs=tuple(i for i, p in enumerate(interface.outputs) if p.found_shape is not None),
         untied_axes=interface.untied_axes(),
         input_errors=interface.input_errors(),
+        state=interface.state,
         heap_blocks=linkage.heap_blocks,
         is_random=interface.routine.is_random,
         states=len(linkage.units),

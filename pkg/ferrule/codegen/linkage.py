@@ -38,7 +38,7 @@ WEIGHT_ALIGNMENT = 64
 _ENTRY_POINTS = """
 arena_bytes check context draws error free generator grow init messages options output_shapes
 parallel_for parameter pool pool_init pool_run pool_stop release run run_with seed setup shared task
-teardown weights
+teardown weights reset state state_bytes state_copy state_init state_places step truncate
 """
 _ON_THE_CONTEXT = frozenset({machine.WORKERS, machine.HEAP_BLOCK, machine.TRACE, STATE})
 

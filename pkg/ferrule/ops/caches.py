@@ -111,15 +111,12 @@ class Append(_RowWriter):
     """The cache, with the new rows in it. Those from `length` on are its spare room.
 
     Its kernel copies nothing, so the call must be a result of `main` whose memory is the cache's.
+    Whoever makes the cache gives it room for `length` rows.
     """
 
     def infer(self, cache: Expr, new: Expr, starts: Expr) -> TensorType:
         self._check(cache, new, starts)
         return TensorType(common_dtype((cache, new)), cache.shape)
-
-    def requires(self, old: Expr, new: Expr, starts: Expr) -> Requirements:
-        yield from super().requires(old, new, starts)
-        yield self.length <= old.shape[self.axis], "a cache has no room for its new rows"
 
     def evaluate(self, cache: Array, new: Array, starts: Array) -> Array:
         return self._evaluate_into(cache.copy(), cache, new, starts)
@@ -129,6 +126,24 @@ class Append(_RowWriter):
     ) -> None:
         with self._writing_new(b, result, cache, new, starts, new.shape[self.axis]):
             pass
+
+
+@operator("first_rows", view=True)
+class FirstRows(Operator):
+    """The rows of a cache that are in use. Unlike a slice, no pass moves work to before it."""
+
+    axis: int
+    count: Dim
+
+    def infer(self, cache: Expr) -> TensorType:
+        expect(0 <= self.axis < cache.rank, f"expected a tensor with an axis {self.axis}")
+        return TensorType(cache.dtype, with_item(cache.shape, self.axis, self.count))
+
+    def evaluate(self, cache: Array) -> Array:
+        return cache.take(range(*static((self.count,))), self.axis)
+
+    def element(self, at: Shape, cache: Operand) -> Expr:
+        return cache[at]
 
 
 for _op in (Extend.op, Append.op):

@@ -3,5 +3,6 @@
 from ferrule.runtime.manifest import TensorSpec
 from ferrule.runtime.model import Model, load
 from ferrule.runtime.profile import KernelProfile
+from ferrule.runtime.stream import Stream
 
-__all__ = ["KernelProfile", "Model", "TensorSpec", "load"]
+__all__ = ["KernelProfile", "Model", "Stream", "TensorSpec", "load"]

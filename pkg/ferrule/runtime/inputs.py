@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ferrule.errors import InputError
 from ferrule.runtime.manifest import Manifest, Symbol, TensorSpec, format_shape
 
-__all__ = ["UNTYING", "arrange", "conform", "solve_symbols"]
+__all__ = ["UNTYING", "arrange", "check_bounds", "conform", "solve_some", "solve_symbols"]
 
 UNTYING = (
     "If they may differ, untie them: compile with `shapes`, and give one of the axes a new name."
@@ -17,10 +17,13 @@ UNTYING = (
 
 
 def arrange(
-    manifest: Manifest, positional: Sequence[object], named: Mapping[str, object]
+    manifest: Manifest,
+    positional: Sequence[object],
+    named: Mapping[str, object],
+    inputs: Sequence[TensorSpec] | None = None,
 ) -> list[object]:
-    """One value for each input, in the manifest's order."""
-    names = [spec.name for spec in manifest.inputs]
+    """One value for each of `inputs`, which are by default all of the manifest's."""
+    names = [spec.name for spec in (manifest.inputs if inputs is None else inputs)]
     takes = f"the model takes {', '.join(map(repr, names)) or 'no inputs'}"
     if len(positional) > len(names):
         raise InputError(f"too many inputs: got {len(positional)}, but {takes}")
@@ -73,11 +76,18 @@ def _adopt_dtype(spec: TensorSpec, array: NDArray[Any]) -> NDArray[Any]:
 
 def solve_symbols(manifest: Manifest, shapes: Sequence[tuple[int, ...]]) -> list[int]:
     """The value of each symbol, in the manifest's order, given each input's shape."""
+    solved = solve_some(manifest, dict(enumerate(shapes)))
+    return [solved[number] for number in range(len(manifest.symbols))]
+
+
+def solve_some(manifest: Manifest, shapes: Mapping[int, tuple[int, ...]]) -> dict[int, int]:
+    """By their numbers, the symbols that the shapes of the inputs at some positions give."""
     symbols = manifest.symbols
     by_name = {symbol.name: number for number, symbol in reversed(list(enumerate(symbols)))}
     untied = {(position, axis): number for position, axis, number in manifest.untied_axes}
     solved: dict[int, tuple[int, str]] = {}
-    for position, (spec, shape) in enumerate(zip(manifest.inputs, shapes, strict=True)):
+    for position, shape in shapes.items():
+        spec = manifest.inputs[position]
         mismatch = f"expected shape {format_shape(spec.shape)}, got {format_shape(shape)}"
         if len(shape) != len(spec.shape):
             raise InputError(
@@ -97,11 +107,12 @@ def solve_symbols(manifest: Manifest, shapes: Sequence[tuple[int, ...]]) -> list
                     f"dimension {expected!r} is {first} on {first_place}, but {size} on {place}. "
                     + UNTYING
                 )
-            _check_bounds(symbols[number], size, place)
-    return [solved[number][0] for number in range(len(symbols))]
+            check_bounds(symbols[number], size, place)
+    return {number: size for number, (size, _) in solved.items()}
 
 
-def _check_bounds(symbol: Symbol, size: int, place: str) -> None:
+def check_bounds(symbol: Symbol, size: int, place: str) -> None:
+    """Raises unless a size that was found at `place` is within its bounds."""
     if size < symbol.low:
         bound = f"at least {symbol.low}"
     elif symbol.high is not None and size > symbol.high:

@@ -1,10 +1,12 @@
 """What a library says about itself: its interface, its errors and the CPU that it needs."""
 
 import importlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+
+from ferrule.runtime.state import State
 
 __all__ = ["Manifest", "Parameter", "Step", "Symbol", "TensorSpec", "format_shape"]
 
@@ -100,6 +102,9 @@ class Manifest:
     map_keys: tuple[tuple[str, tuple[int | str, ...]], ...] = ()
     """Each output whose rows stand for maps, with the key of each column."""
 
+    state: State = field(default_factory=State)
+    """What a stream feeds back. The inputs and outputs list it too."""
+
     def __post_init__(self) -> None:
         named = {size for spec in self.inputs for size in spec.shape if isinstance(size, str)}
         if unmatched := named ^ {symbol.name for symbol in self.symbols}:
@@ -128,6 +133,7 @@ class Manifest:
             "heap_blocks": self.heap_blocks,
             "states": self.states,
             "steps": [(step.kernel, step.nodes) for step in self.steps],
+            "state": self.state.to_json(),
             "is_random": self.is_random,
             "untied_axes": self.untied_axes,
             "input_errors": self.input_errors,
@@ -150,6 +156,7 @@ class Manifest:
             heap_blocks=data["heap_blocks"],
             states=data["states"],
             steps=tuple(Step(kernel, tuple(nodes)) for kernel, nodes in data["steps"]),
+            state=State.from_json(data["state"]) if "state" in data else State(),
             is_random=data.get("is_random", False),
             untied_axes=tuple(map(tuple, data.get("untied_axes", ()))),
             input_errors=tuple(data.get("input_errors", ())),

@@ -14,11 +14,12 @@ from ferrule.runtime._native import ffi, lib
 from ferrule.runtime.artifact import Artifact
 from ferrule.runtime.cpus import available_cpus
 from ferrule.runtime.generator import Generator
-from ferrule.runtime.inputs import arrange, conform
+from ferrule.runtime.inputs import arrange, conform, solve_symbols
 from ferrule.runtime.library import Library
 from ferrule.runtime.manifest import Manifest, TensorSpec
 from ferrule.runtime.plan import Plan, describe_error
 from ferrule.runtime.profile import KernelProfile, summarize
+from ferrule.runtime.stream import Stream, run_once
 from ferrule.runtime.strings import Translator
 from ferrule.runtime.workspace import Workspace
 
@@ -97,6 +98,12 @@ class Model:
         outputs = self._execute(given) if self._translator is None else self._translated(given)
         return dict(zip(self._output_names, outputs))  # noqa: B905 (`strict` costs 0.1 us)
 
+    def stream(self) -> Stream:
+        """A new sequence of steps, which holds the state that the model was compiled with."""
+        if not self.manifest.state.tensors:
+            raise InputError("the model has no state: compile it with `state`, such as 'auto'")
+        return Stream(self)
+
     def profile(
         self, inputs: Mapping[str, ArrayLike], *, runs: int = 15
     ) -> tuple[KernelProfile, ...]:
@@ -152,14 +159,15 @@ class Model:
         return self._translator.decode(self._execute(encoded), unknown)
 
     def _execute(
-        self, values: Sequence[Any], generator: Generator | None = None
+        self, values: Sequence[Any], generator: Generator | None = None, plan: Plan | None = None
     ) -> list[NDArray[Any]]:
         """The hot path. On one or two items, plain loops beat `map` and comprehensions.
 
         Nothing is checked here in so many words. A plan exists only for shapes and dtypes that
         were accepted before, and only a C-contiguous array yields its address.
 
-        Random operators draw from `generator`, or else from the model's own.
+        Random operators draw from `generator`, or else from the model's own. A stream brings
+        its own `plan`.
         """
         key: tuple[object, ...] = ()
         addresses = []
@@ -167,10 +175,12 @@ class Model:
             for value in values:
                 key += value.shape, value.dtype
                 addresses.append(_address(value))
-            plan = self._plans[key]
+            plan = plan or self._plans[key]
         except (AttributeError, BufferError, KeyError, TypeError, ValueError):
             plan = None
         if plan is None:
+            if self.manifest.state.caches:
+                return run_once(self, self._conform(values))
             plan, addresses = self._prepare(values)
         outputs = []
         for allocate in plan.allocators:
@@ -185,9 +195,11 @@ class Model:
             workspace.reserve(plan.arena_bytes)
         if self._generator is not None:
             workspace.native.generator = (generator or self._generator).native
+        if plan.late:
+            workspace.reclaim()
         code = _call(plan.binding, workspace.native, addresses)
         if plan.late and not code:
-            plan.collect(outputs)
+            plan.collect(outputs, workspace.lend)
         self._workspaces.append(workspace)
         if not code:
             return outputs
@@ -206,7 +218,8 @@ class Model:
         plans = self._plans
         if (plan := plans.get(key)) is None:
             shapes = [array.shape for array in arrays]
-            plan = Plan(self._library(), self.manifest, shapes, self._threads)
+            dims = solve_symbols(self.manifest, shapes)
+            plan = Plan(self._library(), self.manifest, dims, self._threads, shapes)
             if len(plans) >= _MAX_PLANS:
                 plans.clear()
             plans[key] = plan

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 
 from ferrule.errors import InputError, RunError
 from ferrule.runtime._native import ffi
-from ferrule.runtime.inputs import solve_symbols
 from ferrule.runtime.library import Library
 from ferrule.runtime.manifest import Manifest, TensorSpec, format_shape
 
-__all__ = ["Plan", "describe_error"]
+__all__ = ["Plan", "allocator", "describe_error"]
 
 _CACHE_LINE = 64
 _LARGE_OUTPUT_BYTES = 64 * 1024
@@ -24,43 +23,69 @@ _LARGE_OUTPUT_BYTES = 64 * 1024
 
 
 class Plan:
-    __slots__ = ("_referents", "allocators", "arena_bytes", "binding", "late")
+    """The sizes of a run, and how to make its outputs.
+
+    Args:
+        dims: The value of each of the manifest's symbols.
+        shapes: Those of the inputs, if the run is to check that they are aligned.
+
+    Attributes:
+        shapes: By position, those of the outputs that are known before the run.
+        dims: What the run is given. A stream sets the spare rows of its caches here.
+    """
+
+    __slots__ = ("_referents", "allocators", "arena_bytes", "binding", "dims", "late", "shapes")
 
     def __init__(
-        self, library: Library, manifest: Manifest, shapes: Sequence[tuple[int, ...]], threads: int
+        self,
+        library: Library,
+        manifest: Manifest,
+        dims: Sequence[int],
+        threads: int,
+        shapes: Sequence[tuple[int, ...]] = (),
     ) -> None:
-        context = library.context(threads)
-        dims = ffi.new("int64_t[]", solve_symbols(manifest, shapes))
-        sizes = ffi.new("int64_t[]", 1 + sum(len(spec.shape) for spec in manifest.outputs))
-        if code := library.plan(dims, context.workers, sizes):
+        context, outputs = library.context(threads), manifest.outputs
+        self.dims = ffi.new("int64_t[]", [*dims, *(0 for _ in manifest.state.lengths)])
+        sizes = ffi.new("int64_t[]", 1 + sum(len(spec.shape) for spec in outputs))
+        if code := library.plan(self.dims, context.workers, sizes):
             raise InputError(describe_error(manifest, code))
-        remaining = iter(sizes)
+        remaining = iter(ffi.unpack(sizes, len(sizes)))
         self.arena_bytes: int = next(remaining)
-        self.late = {position: manifest.outputs[position] for position in manifest.late_outputs}
-        self.allocators = [
+        self.late = {position: outputs[position] for position in manifest.late_outputs}
+        self.shapes = {
+            position: tuple(islice(remaining, len(spec.shape)))
+            for position, spec in enumerate(outputs)
+            if position not in self.late
+        }
+        self.allocators: list[Callable[[], NDArray[Any]]] = [
             partial(np.empty, 1 + len(spec.shape), np.int64)
             if position in self.late
-            else _allocator(spec, tuple(islice(remaining, len(spec.shape))))
-            for position, spec in enumerate(manifest.outputs)
+            else allocator(spec, self.shapes[position])
+            for position, spec in enumerate(outputs)
         ]
         # An empty array is never read, and NumPy calls it aligned wherever it lies.
-        inputs = zip(manifest.inputs, shapes, strict=True)
+        inputs = zip(manifest.inputs, shapes, strict=False)
         alignments = ffi.new(
             "uint8_t[]", [1 if 0 in shape else spec.dtype.alignment for spec, shape in inputs]
         )
         self.binding = ffi.new(
-            "ferrule_binding *", [library.run, context[0], dims, len(shapes), alignments]
+            "ferrule_binding *", [library.run, context[0], self.dims, len(shapes), alignments]
         )
-        self._referents = library, dims, alignments  # the binding points into these
+        self._referents = library, alignments  # the binding points into these
 
-    def collect(self, outputs: list[NDArray[Any]]) -> None:
-        """Replaces each address and shape that a run has given by a copy of that tensor."""
+    def collect(self, outputs: list[NDArray[Any]], lend: Callable[[int, int], Any]) -> None:
+        """Replaces each address and shape that a run has given by that tensor.
+
+        A large one keeps its memory if `lend` gives that up. Any other is copied.
+        """
         for position, spec in self.late.items():
             address, *shape = outputs[position].tolist()
-            result = outputs[position] = _allocator(spec, tuple(shape))()
-            ffi.memmove(
-                result.reshape(-1).view(np.uint8), ffi.cast("char *", address), result.nbytes
-            )
+            size = math.prod(shape) * spec.dtype.itemsize
+            if size >= _LARGE_OUTPUT_BYTES and (memory := lend(address, size)) is not None:
+                outputs[position] = np.ndarray(shape, spec.dtype, memory)
+            else:
+                result = outputs[position] = allocator(spec, tuple(shape))()
+                ffi.memmove(result.reshape(-1).view(np.uint8), ffi.cast("char *", address), size)
 
 
 def describe_error(manifest: Manifest, code: int) -> str:
@@ -69,7 +94,8 @@ def describe_error(manifest: Manifest, code: int) -> str:
     return f"the model failed with the unknown code {code}"
 
 
-def _allocator(spec: TensorSpec, shape: tuple[int, ...]) -> Callable[[], NDArray[Any]]:
+def allocator(spec: TensorSpec, shape: tuple[int, ...]) -> Callable[[], NDArray[Any]]:
+    """What makes an uninitialised array for an output."""
     # NumPy limits the product of the other axes even when one is empty.
     size = math.prod(filter(None, shape)) * spec.dtype.itemsize
     if size + _CACHE_LINE > sys.maxsize:

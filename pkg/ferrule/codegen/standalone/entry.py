@@ -57,6 +57,7 @@ class Entry:
         self._interface, self._spell = interface, writer.spell
         self._examples = {s: as_expr(_example(s)) for s in interface.symbols}
         self.dimensions = [self._dimension(symbol) for symbol in interface.symbols]
+        self.spares = [self._spell.name(symbol) for symbol in interface.spares]
         self.inputs = [self._tensor(port, {}) for port in interface.inputs]
         known = [size for y in interface.outputs if y.found_shape is None for size in y.shape]
         definitions, values = computed(known)

@@ -17,10 +17,12 @@ from ferrule.codegen.standalone import weights
 from ferrule.codegen.standalone.entry import Entry
 from ferrule.codegen.standalone.settings import Settings
 from ferrule.codegen.standalone.stack import stack_bytes
+from ferrule.codegen.standalone.state import StateEntry
 from ferrule.codegen.syntax import c_string, comment, fitted, wrapped
 from ferrule.codegen.units import unit_text
 from ferrule.ir import MAIN, Module
 from ferrule.runtime.formats import WEIGHTS_OFFSET, WeightFile
+from ferrule.runtime.state import State
 from ferrule.target.native import FEATURE_MACROS
 
 _RELIED_ON = frozenset({
@@ -35,17 +37,20 @@ _LONGEST_MESSAGE = 1000
 class Folder:
     """The export of a module that the pipeline has lowered."""
 
-    def __init__(self, module: Module, settings: Settings) -> None:
+    def __init__(self, module: Module, settings: Settings, state: State) -> None:
         self._settings, name = settings, settings.name
         placement = weights.placement(module, settings)
         linkage = self.linkage = Linkage.of(module, placement, f"{name}_")
-        self._interface, self._libraries = Interface(linkage), dict[str, None]()
+        self._interface, self._libraries = Interface(linkage, state), dict[str, None]()
         self._kernels = self._kernel_file()
         self._needs = Needs(libraries=self._libraries)
         writer = FunctionWriter(linkage, self._interface.routine, self._needs)
         writer.spell.name(self._interface.arena)  # Before a tensor or a size can take its name.
         self._main = writer.definition()
         self.entry = Entry(self._interface, writer, settings)
+        self._stream = (
+            StateEntry(self.entry, self._interface, writer.spell) if state.tensors else None
+        )
         if linkage.units:
             self.entry.arena_alignment = 64
         self.stack_bytes = stack_bytes(linkage)
@@ -128,6 +133,7 @@ class Folder:
             **vars(settings),
             "NAME": name.upper(),
             "entry": self.entry,
+            "stream": self._stream,
             "main": interface.routine,
             "command": self.command,
             "stack_bytes": self.stack_bytes,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from ferrule.errors import InputError, ModelError, own_ir
+from ferrule.frontend.onnx.building.deduction import with_deduced_sizes
 from ferrule.frontend.onnx.building.derived_sizes import SizeNames, size_names
 from ferrule.frontend.onnx.building.draws import numbering_draws
 from ferrule.frontend.onnx.building.frames import Frame, frame
@@ -99,7 +100,9 @@ def import_file(
     functions = (*bodies.functions.items(), (MAIN, main))
     edges = [*(param.name for param in main.params), *main.result_names]
     vocabulary = strings.vocabulary(scope.meanings, edges)
-    return eliminate_dead_code(Module(functions, file.name or "model", fixed, vocabulary))
+    return with_deduced_sizes(
+        eliminate_dead_code(Module(functions, file.name or "model", fixed, vocabulary))
+    )
 
 
 def _main(declared: Sequence[Var], scope: Scope, outputs: Sequence[str]) -> Function:

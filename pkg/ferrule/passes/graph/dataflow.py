@@ -19,6 +19,7 @@ from ferrule.ir import (
     ScalarType,
     Symbol,
     post_order,
+    unpack,
 )
 from ferrule.ops.attributes import DEFINES, FLOPS
 from ferrule.ops.control import split_body
@@ -70,6 +71,17 @@ def predecessors(body: Expr) -> dict[Expr, list[Expr]]:
 def defined_sizes(value: Expr) -> tuple[Symbol, ...]:
     """The symbols that have a value only once `value` has been computed."""
     return attribute(value, DEFINES)(value) if isinstance(value, Call) else ()
+
+
+def results_of(function: Function) -> tuple[Expr, ...]:
+    """The values that a function gives."""
+    return unpack(split_body(function.body)[1])
+
+
+def result_names(function: Function) -> tuple[str, ...]:
+    """What a compiled model calls each result."""
+    count = len(results_of(function))
+    return function.result_names or tuple(f"output_{i}" for i in range(count))
 
 
 def late_sizes_of(function: Function) -> list[Symbol]:

@@ -37,14 +37,14 @@ def lower_branch(
     places: Sequence[Stored],
     found: Found,
 ) -> None:
-    """A result whose size is not known beforehand is computed apart, and then copied."""
+    """A result whose size the branch itself finds is computed apart, and then copied."""
 
     def take(function: GlobalVar) -> None:
-        results = inline(function, args[1:], [None if p.heap is not None else p for p in places])
+        results = inline(function, args[1:], places)
         for place, result in zip(places, results, strict=True):
-            if place.heap is not None:
+            if place.heap is not None and result.data is not place.data:
                 place.fill(b, result)
-                found.record(place.type.shape, result.type.shape)
+            found.record(place.type.shape, result.type.shape)
 
     with b.when(_truth(args[0])):
         take(attrs.then)

@@ -32,11 +32,17 @@ from ferrule.ir import (
 from ferrule.ir.machine import TRACE, Named
 from ferrule.ops.calls import sizes_passed
 from ferrule.ops.control import WITH_SIZES, Branches, Repetition, Sizes, split_arguments, split_body
-from ferrule.passes.graph.dataflow import defined_sizes, late_sizes_of, tensor_calls
+from ferrule.passes.graph.dataflow import (
+    defined_sizes,
+    late_sizes_of,
+    result_names,
+    results_of,
+    tensor_calls,
+)
 from ferrule.passes.graph.fusion import storage_of
 from ferrule.passes.lower.control import lower_branch, lower_loop
 from ferrule.passes.lower.cost import kernel_cost
-from ferrule.passes.lower.sizes import Found, Stored, define, hand_over, mentions
+from ferrule.passes.lower.sizes import Found, Stored, bytes_of, define, hand_over, mentions, reserve
 
 _Slot = tuple[Expr, int]
 """A value that owns memory, and which of its results is meant."""
@@ -83,7 +89,7 @@ def _lower(
     results, late = unpack(split_body(function.body)[1]), set(late_sizes_of(function))
     if not all(isinstance(value.type, TensorType) for value in (*function.params, *results)):
         raise IRError("a graph function takes tensors, and gives one or a flat tuple of them")
-    names = function.result_names or [f"output_{i}" for i in range(len(results))]
+    names = result_names(function)
     inputs = [buffer(param.name, param.dtype, param.shape) for param in function.params]
     outputs = [
         None if mentions(y.type, late) else buffer(n, y.dtype, y.shape, writable=True)
@@ -205,5 +211,15 @@ class _Lowering:
         # The function may be inlined again, and a symbol can be defined only once.
         known.update((size, size.replace()) for size in late_sizes_of(callee))
         instance = substitute_sizes(callee.replace(symbols=()), known)
-        outputs = [None if place is None else place.data for place in places]
+        late = set(late_sizes_of(instance))
+
+        def output(place: Stored | None, y: Expr) -> Expr | None:
+            """A place on the heap is grown first, which needs the result's size."""
+            if place is None or (place.heap is not None and mentions(y.type, late)):
+                return None
+            if place.heap is not None:
+                reserve(self._b, place.heap, bytes_of(TensorType(y.dtype, y.shape)), place.type)
+            return place.data
+
+        outputs = list(map(output, places, results_of(instance)))
         return _Lowering(self._b, self._functions, instance).run([x.data for x in args], outputs)

@@ -160,7 +160,7 @@ def group_query_attention(
     writes = starts if same(added, length) else ew.maximum(totals - number(added), 0)
     fits = (totals >= 1) & (totals <= number(total)) & (writes <= number(past_key.shape[2]))
     writes = Checked("its sequence lengths do not fit the past and the total length")(writes, fits)
-    places = unsqueezed(writes if same(added, length) else starts, 1) + positions(length, 1, 2)
+    places = unsqueezed(starts, 1) + positions(length, 1, 2)
 
     if query_norm is not None and key_norm is not None:
         query = rms_normalization(query, query_norm, epsilon=q_norm_epsilon or qk_norm_epsilon)

@@ -1,0 +1,25 @@
+"""Fixing the sizes that a file leaves open, although its nodes allow only one value."""
+
+from __future__ import annotations
+
+from ferrule.ir import MAIN, Function, Module, Var
+from ferrule.ops.caches import Extend
+from ferrule.passes.graph.binding import bind_params
+from ferrule.passes.graph.dataflow import tensor_calls
+
+
+def with_deduced_sizes(module: Module) -> Module:
+    """A cache has rows like those that are added to it, which fixes GenAI's `kv_cache_dim`.
+
+    Other sizes stay open even where a run must check them, as exported C takes each as an argument.
+    """
+    main = module[MAIN]
+    assert isinstance(main, Function)
+    sizes: dict[Var, int] = {
+        old: new
+        for call in tensor_calls(main.body)
+        if call.op is Extend.op
+        for old, new in zip(call.args[0].shape[3:], call.args[1].shape[3:], strict=True)
+        if isinstance(old, Var) and old in main.symbols and isinstance(new, int)
+    }
+    return bind_params(module, sizes) if sizes else module

@@ -1,0 +1,126 @@
+"""The tensors that a stream holds, and the memory in which its caches grow."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrule.errors import RunError
+from ferrule.runtime.inputs import solve_some
+from ferrule.runtime.manifest import Manifest, format_shape
+from ferrule.runtime.plan import Plan, allocator
+from ferrule.runtime.state import StateTensor
+
+__all__ = ["Contents"]
+
+_FEWEST_ROWS = 64
+
+
+@dataclass(eq=False)
+class Contents:
+    """One value of a model's state.
+
+    Attributes:
+        sizes: The value of each of the state's symbols, by its number.
+        arrays: One for each of the state's tensors. A cache's may have spare rows at its end.
+    """
+
+    manifest: Manifest
+    sizes: dict[int, int]
+    arrays: list[NDArray[Any]]
+
+    @classmethod
+    def initial(cls, manifest: Manifest, known: Mapping[int, int]) -> Self:
+        """Zeros, with no rows where they grow. A size that follows one not `known` is 1."""
+        sizes = {
+            size.symbol: known.get(
+                size.symbol, size.first if size.follows is None else known.get(size.follows, 1)
+            )
+            for size in manifest.state.sizes
+        }
+        contents = cls(manifest, sizes, [])
+        for tensor in manifest.state.tensors:
+            dtype = manifest.inputs[tensor.input].dtype
+            contents.arrays.append(np.zeros(contents._shape(tensor), dtype))
+        return contents
+
+    @classmethod
+    def of(cls, manifest: Manifest, arrays: Sequence[NDArray[Any]]) -> Self:
+        """Copies of one array for each tensor, whose shapes must fit each other."""
+        pairs = zip(manifest.state.tensors, arrays, strict=True)
+        sizes = solve_some(manifest, {tensor.input: array.shape for tensor, array in pairs})
+        return cls(manifest, sizes, [array.copy() for array in arrays])
+
+    def is_empty(self) -> bool:
+        """Whether the state is all caches, and none that grows has a row."""
+        tensors = self.manifest.state.tensors
+        return all(t.is_cache and (t.length is None or not self.sizes[t.length]) for t in tensors)
+
+    def tensors(self) -> list[NDArray[Any]]:
+        """Views of the arrays without their spare rows."""
+        pairs = zip(self.manifest.state.tensors, self.arrays, strict=True)
+        return [self._filled(tensor, array) for tensor, array in pairs]
+
+    def make_room(self, plan: Plan) -> None:
+        """Grows the caches to hold what a step will leave, and makes them the plan's outputs."""
+        state, spares = self.manifest.state, dict[int, int]()
+        for i, tensor in enumerate(state.tensors):
+            if tensor.axis is not None and tensor.length is not None:
+                needed = plan.shapes[tensor.output][tensor.axis]
+                if self.arrays[i].shape[tensor.axis] < needed:
+                    self._grow(tensor.length, needed)
+                spares[tensor.length] = self.arrays[i].shape[tensor.axis] - needed
+            if tensor.is_cache:
+                plan.allocators[tensor.output] = functools.partial(self.arrays.__getitem__, i)
+        for position, spare in enumerate(spares.values(), len(self.manifest.symbols)):
+            plan.dims[position] = spare
+
+    def advance(self, plan: Plan, outputs: Sequence[NDArray[Any]]) -> None:
+        """Takes the next state from a step's outputs, or raises and stays as it was."""
+        sizes, tensors = dict[int, int](), self.manifest.state.tensors
+        for tensor, old in zip(tensors, self.arrays, strict=True):
+            if not tensor.is_cache:
+                self._note_shape(tensor, old.shape, outputs[tensor.output].shape, sizes)
+            elif tensor.length is not None and tensor.length not in sizes:
+                self._note_shape(tensor, old.shape, plan.shapes[tensor.output], sizes)
+        self.sizes.update(sizes)
+        self.arrays[:] = [outputs[tensor.output] for tensor in tensors]
+
+    def _note_shape(
+        self, tensor: StateTensor, old: Sequence[int], new: tuple[int, ...], sizes: dict[int, int]
+    ) -> None:
+        for symbol, before, size in zip(tensor.symbols, old, new, strict=True):
+            if size != (before if symbol is None else sizes.setdefault(symbol, size)):
+                name = self.manifest.outputs[tensor.output].name
+                raise RunError(
+                    f"output {name!r} has shape {format_shape(new)}, which does not fit the state "
+                    f"{self.manifest.inputs[tensor.input]}"
+                )
+
+    def _grow(self, length: int, needed: int) -> None:
+        """Doubles, so that a token is copied a constant number of times."""
+        state = self.manifest.state
+        keeps_growing = any(size.symbol == length and size.counts_tokens for size in state.sizes)
+        rows = max(2 * needed, _FEWEST_ROWS) if keeps_growing else needed
+        grown = {}
+        for i, tensor in enumerate(state.tensors):
+            if tensor.length == length:
+                shape = self._shape(tensor, {**self.sizes, length: rows})
+                grown[i] = allocator(self.manifest.outputs[tensor.output], shape)()
+        # Nothing can fail from here on, and each old buffer goes as soon as it has been copied.
+        for i, array in grown.items():
+            tensor = state.tensors[i]
+            self._filled(tensor, array)[...] = self._filled(tensor, self.arrays[i])
+            self.arrays[i] = array
+
+    def _shape(
+        self, tensor: StateTensor, sizes: Mapping[int, int] | None = None
+    ) -> tuple[int, ...]:
+        axes = zip(tensor.symbols, self.manifest.inputs[tensor.input].shape, strict=True)
+        return tuple(int(n) if s is None else (sizes or self.sizes)[s] for s, n in axes)
+
+    def _filled(self, tensor: StateTensor, array: NDArray[Any]) -> NDArray[Any]:
+        return array if tensor.axis is None else array[tuple(map(slice, self._shape(tensor)))]
