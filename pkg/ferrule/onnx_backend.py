@@ -21,6 +21,17 @@ __all__ = ["Backend", "PreparedModel", "prepare", "run_model", "run_node", "supp
 _Inputs = Mapping[str, npt.ArrayLike] | Sequence[npt.ArrayLike] | npt.NDArray[Any]
 
 
+def _named(inputs: _Inputs, names: Sequence[str]) -> Mapping[str, Any]:
+    if isinstance(inputs, Mapping):
+        if missing := [name for name in names if name not in inputs]:
+            raise InputError(f"the input {missing[0]!r} is missing")
+        return inputs
+    values = [inputs] if isinstance(inputs, np.ndarray) else inputs
+    if len(values) != len(names):
+        raise InputError(f"expected {len(names)} inputs, got {len(values)}")
+    return dict(zip(names, values, strict=True))
+
+
 class PreparedModel(base.BackendRep):
     """A model that is compiled when it is first run.
 
@@ -43,22 +54,11 @@ class PreparedModel(base.BackendRep):
         """The outputs, by position or by name, for inputs that are given in either way."""
         if kwargs:
             raise InputError(f"a run takes no options, got {', '.join(kwargs)}")
-        feeds = self._named(inputs)
+        feeds = _named(inputs, [info.name for info in self._inputs])
         model = self._build(feeds)
         results = model.run({n: value for n, value in feeds.items() if n not in self.bound})
         names = [info.name for info in self._model.graph.output]
         return base.namedtupledict("Outputs", names)(*(results[name] for name in names))
-
-    def _named(self, inputs: _Inputs) -> Mapping[str, Any]:
-        names = [info.name for info in self._inputs]
-        if isinstance(inputs, Mapping):
-            if missing := [name for name in names if name not in inputs]:
-                raise InputError(f"the input {missing[0]!r} is missing")
-            return inputs
-        values = [inputs] if isinstance(inputs, np.ndarray) else inputs
-        if len(values) != len(names):
-            raise InputError(f"expected {len(names)} inputs, got {len(values)}")
-        return dict(zip(names, values, strict=True))
 
     def _build(self, feeds: Mapping[str, Any]) -> Model:
         unranked = {
@@ -107,18 +107,18 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         """The outputs of one node, at `opset_version` or else the newest. Types are inferred."""
         helper, names = onnx.helper, [name for name in node.input if name]
-        if len(inputs) != len(names):
-            raise InputError(f"expected {len(names)} inputs, got {len(inputs)}")
-        feeds = dict(zip(names, map(np.asarray, inputs), strict=True))
+        feeds = {name: np.asarray(x) for name, x in _named(inputs, names).items()}
         infos = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in feeds.items()
         ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        version = kwargs.pop("opset_version", 1 if node.domain else onnx.defs.onnx_opset_version())
+        # A domain that is not imported is at its newest version.
+        version = kwargs.pop("opset_version", None)
+        opset = ("", onnx.defs.onnx_opset_version()) if version is None else (node.domain, version)
         model = helper.make_model(
             helper.make_graph([node], node.op_type, infos, outputs),
-            opset_imports=[helper.make_opsetid(node.domain, version)],
+            opset_imports=[helper.make_opsetid(*opset)],
         )
         return cls.run_model(model, feeds, device, **kwargs)
 

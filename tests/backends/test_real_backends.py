@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import pickle
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +20,7 @@ from support.examples import EXAMPLES, example
 from support.exports import run_program
 from support.graphs import assert_close, check, draw, module_of
 from support.networks import conv_net, transformer_block
-from support.onnx_models import Graph, by_runtime
+from support.onnx_models import Graph, by_reference, by_runtime
 
 
 def needs_header(name):
@@ -68,6 +69,24 @@ def test_onednn_agrees_on_each_kind_of_call(open_sizes):
     g.case("GlobalAveragePool", y)
     g.case("Tanh", g.node("MatMul", g.node("Mul", x, draw((6, 1, 1))), draw((7, 4)) / 3))
     assert offloaded(g.check(backends=["onednn"]))
+
+
+@needs_onednn
+def test_onednn_keeps_nan_and_runs_in_a_forked_child():
+    g, data = Graph(), draw((1, 8, 32, 32))
+    data[0, :, ::9, ::7] = np.nan
+    x = g.input(data)
+    g.case("Relu", g.node("Conv", x, draw((8, 8, 3, 3))))
+    for op in ("Relu", "Sigmoid", "Tanh"):
+        g.case(op, x)
+    g.case("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
+    pooled = data.reshape(1, 8, 16, 2, 16, 2).max((3, 5))
+    expected = [*by_reference(g.model(), g.feeds)[:-1], pooled]
+    model = g.check(oracle=lambda *_: expected, backends=["onednn"], threads=2)
+    child = multiprocessing.get_context("fork").Process(target=model, args=(data,), daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 @needs_cblas

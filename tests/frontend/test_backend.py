@@ -48,6 +48,12 @@ def test_a_single_node_at_a_chosen_opset():
     assert_array_equal(y, np.float32([0, 0.5]), strict=True)
 
 
+@pytest.mark.parametrize("domain", ["", "ai.onnx"])
+def test_a_single_node_with_inputs_by_name(domain):
+    node = helper.make_node("Sub", ["a", "b"], ["y"], domain=domain)
+    assert_array_equal(onnx_backend.run_node(node, {"b": X, "a": 2 * X})["y"], X)
+
+
 def test_the_only_device_is_the_cpu():
     assert onnx_backend.supports_device("CPU")
     with pytest.raises(fr.FerruleError, match="CUDA"):

@@ -70,6 +70,48 @@ def test_a_folder_of_links_as_download_caches_make(folder, tmp_path):
     assert_array_equal(fr.compile(tmp_path / "snapshot" / "model.onnx")(ZEROS), WEIGHTS)
 
 
+def read(path):
+    file = OnnxFile.read(path)
+    return file.initializer(file.model.graph.initializer[0])
+
+
+@pytest.mark.parametrize("shared", ["m.onnx", "w.bin", "m.onnx w.bin"])
+def test_a_hugging_face_cache_with_a_shared_store(folder, tmp_path, shared):
+    saved(folder)
+    repository = tmp_path / "hub" / "models--a--b"
+    (snapshot := repository / "snapshots" / "0f" / "onnx").mkdir(parents=True)
+    (repository / "blobs").mkdir()
+    for name, digest in {"m.onnx": "ab12", "w.bin": "cd34"}.items():
+        blob = stored = repository / "blobs" / digest
+        if name in shared:
+            (stored := tmp_path / "hub" / "blobs" / digest[:2] / digest).parent.mkdir(parents=True)
+            blob.symlink_to(f"../../blobs/{digest[:2]}/{digest}")
+        (folder / name).rename(stored)
+        (snapshot / name).symlink_to(f"../../../blobs/{digest}")
+    assert_array_equal(read(snapshot / "m.onnx"), WEIGHTS)
+
+    (tmp_path / "hub" / "token").write_bytes(WEIGHTS.tobytes())
+    (snapshot / "link").symlink_to(tmp_path / "hub" / "token")
+    for location in ("link", "../../../blobs/cd34", repository / "blobs" / "cd34"):
+        with pytest.raises(ModelError, match="outside the model's folder"):
+            read(saved(snapshot, location))
+
+
+@pytest.mark.parametrize("entries", [{}, {"length": 0}])
+def test_external_data_with_no_length_is_as_long_as_its_tensor(folder, entries):
+    (folder / "w.bin").write_bytes(b"head" + WEIGHTS.tobytes() + b"the next tensor")
+    assert_array_equal(read(saved(folder, offset=4, **entries)), WEIGHTS)
+
+
+@pytest.mark.parametrize("dtype", ["float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn", "uint2"])
+def test_packed_weights_of_few_elements(dtype):
+    model = parse(SOURCE)
+    for count in range(6):
+        weights = floats(3, 1, 2, 0, 1)[:count].astype(dtype)
+        model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(weights, "w"))
+        assert_array_equal(read(model.SerializeToString()), weights, strict=True)
+
+
 @pytest.mark.parametrize(
     ("entries", "message"),
     [

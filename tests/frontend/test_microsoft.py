@@ -60,6 +60,26 @@ def test_skip_layer_normalization(graph):
     g.check()
 
 
+def test_the_statistics_of_half_precision_rows_are_single_precision(graph):
+    g = graph()
+    x, ones = g.input(np.float16([[[0, 6, 0, 6]]])), np.ones(4, np.float16)
+    for op in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"):
+        g.case(f"com.microsoft.{op}", x, ones[None, None], ones, epsilon=0.0, outputs=4)
+    g.case("SimplifiedLayerNormalization", g.node("Add", x, ones), ones, epsilon=0.0, outputs=2)
+    summed, statistic = np.float16([[[1, 7, 1, 7]]]), np.ones((1, 1, 1), np.float32)
+    centred = [(summed - 4) / 3, statistic * 4, statistic / 3, summed]
+    scaled = [summed / 5, statistic * 0, statistic / 5, summed]
+    g.check(oracle=lambda *_: [*centred, *scaled, summed / 5, statistic / 5])
+
+
+def test_a_sample_of_only_padding_stays_finite(graph):
+    g = graph()
+    x, mask = g.input(HIDDEN[:1]), g.input(keeping(0))
+    options = {"num_heads": HEADS, "mask_filter_value": -np.inf}
+    g.case("com.microsoft.MultiHeadAttention", x, x, x, None, mask, **options)
+    g.check(oracle=lambda *_: [HIDDEN[:1].mean(1, keepdims=True).repeat(LENGTH, 1)])
+
+
 def test_embed_layer_normalization(graph):
     g = graph()
     ids, segments, places = (g.input(draw((BATCH, LENGTH), np.int32, n) % n) for n in (9, 2, 7))
@@ -86,6 +106,8 @@ def test_attention(graph, unidirectional):
     case(*weights, g.input(np.int32([4, 2])))
     case(*weights, g.input(np.int32([5, 4, 0, 2])))
     case(*weights, g.input(draw((BATCH, LENGTH, LENGTH), np.int32) % 2), mask_filter_value=-3.0)
+    for fill in (-np.inf, float(np.finfo(np.float32).min)):
+        case(*weights, g.input(1 - keeping(2, 4)), mask_filter_value=fill, rotary_embedding_dim=0)
     case(*weights, None, None, g.input(draw((1, HEADS, LENGTH, LENGTH))))
     past = g.input(draw((2, BATCH, HEADS, 6, WIDTH // HEADS)))
     case(*weights, g.input(keeping(11, 9, length=11)), past, outputs=2)
@@ -108,6 +130,7 @@ def test_multi_head_attention(graph):
     case(key, tokens(g, draw((BATCH, 7, 6))), vector(1, 2 * WIDTH + 6), scale=0.2)
     case(key, value, None, g.input(keeping(7, 3, length=7)))
     case(key, value, None, g.input(np.int32([6, 1])))
+    case(key, value, None, g.input(np.int32([6, 3, 0, 5, 10, 0, 7, 14])))
     case(key, value, None, None, g.input(draw((BATCH, 1, LENGTH, 7))))
     case(*split, vector(1, 3 * WIDTH))
     case(other, other, unidirectional=1)

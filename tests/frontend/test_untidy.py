@@ -71,3 +71,11 @@ def test_odd_declarations_of_loops_and_outputs():
     expected = [floats(1, 2), floats(5, 6), floats(1, 2, 3), floats(27, -2)]
     expected.append(np.arange(3).repeat(2).reshape(3, 2))
     check(model, {"x": floats(1, 2, 3, 4, 5, 6)}, oracle=lambda *_: expected)
+
+
+@pytest.mark.parametrize("node", ["Reshape(x, s)", "Expand(x, s)", "ConstantOfShape(s)"])
+@pytest.mark.parametrize("last", [0, 1])
+def test_sizes_whose_product_overflows_are_named(node, last):
+    text = f"g (float[1] x) => (y) <int64[3] s = {{{2**62}, 4, {last}}}> {{ y = {node} }}"
+    with pytest.raises(fr.FerruleError, match=node.partition("(")[0]):
+        fr.from_onnx(parse(text))

@@ -1,5 +1,8 @@
 """The `ferrule` command. Each subcommand has a file of its own."""
 
+import contextlib
+import errno
+import sys
 from typing import Any
 
 import click
@@ -20,6 +23,16 @@ __all__ = ["main"]
 
 class _Group(click.Group):
     """Shows a user's mistake as a message. Only a fault in Ferrule gets a traceback."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().main(*args, **kwargs)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            with contextlib.suppress(OSError):
+                sys.stdout.close()  # Or Python would try again at exit.
+            sys.exit(f"Error: cannot write the output: {error.strerror}")
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

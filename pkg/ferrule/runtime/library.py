@@ -17,6 +17,11 @@ from ferrule.runtime.manifest import Parameter
 
 __all__ = ["Library"]
 
+_NOEXEC = (
+    "its file system is mounted noexec, so no code can run from it. Move a saved model, or set "
+    "FERRULE_CACHE_DIR to a folder elsewhere"
+)
+
 
 class Library:
     """The entry points and weights of a model. They stay mapped for as long as this lives."""
@@ -27,6 +32,8 @@ class Library:
         handle = lib.dlopen(_loader_name(artifact.library.descriptor), lib.RTLD_NOW)
         if not handle:
             reason = os.fsdecode(ffi.string(lib.dlerror()))
+            if os.fstatvfs(artifact.library.descriptor).f_flag & os.ST_NOEXEC:
+                reason = _NOEXEC
             raise LoadError(f"cannot load {self._label}: {reason}")
         self._handle = ffi.gc(handle, lib.dlclose)
         self._mapping = None

@@ -48,7 +48,7 @@ class Cache:
     def __init__(self, folder: Path | None = None, limit: int = _DEFAULT_LIMIT) -> None:
         chosen = folder or os.environ.get("FERRULE_CACHE_DIR")
         # The chosen folder may hold other things. Only this one within it is ours to empty.
-        self.root = Path(chosen or platformdirs.user_cache_dir("ferrule")).absolute() / "builds-v1"
+        self.root = Path(chosen or _default_folder()).absolute() / "builds-v1"
         self.limit = limit
         self._entries = self.root / "entries"
         self._workspaces = self.root / "work"
@@ -193,6 +193,15 @@ class Cache:
         if due:
             tally.unlink(missing_ok=True)
             self.trim()
+
+
+def _default_folder() -> str:
+    try:
+        return platformdirs.user_cache_dir("ferrule")
+    except RuntimeError:
+        raise BuildError(
+            "there is no home folder to keep the cache in: set FERRULE_CACHE_DIR to a folder"
+        ) from None
 
 
 def _checksum(path: Path) -> str:

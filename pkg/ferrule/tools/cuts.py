@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 
 import onnx
 
+from ferrule.frontend.onnx.reading.ordering import names_read, topological_order
+
 
 def nested_nodes(node: onnx.NodeProto) -> Iterator[tuple[int, onnx.NodeProto]]:
     """The nodes of a node's subgraphs at any depth, each with its position in its own graph."""
@@ -15,11 +17,14 @@ def nested_nodes(node: onnx.NodeProto) -> Iterator[tuple[int, onnx.NodeProto]]:
             yield from nested_nodes(inner)
 
 
-def names_read(node: onnx.NodeProto) -> list[str]:
-    """Its inputs, and all that its subgraphs read."""
-    nodes = [node, *(inner for _, inner in nested_nodes(node))]
-    returned = (info.name for n in nodes for a in n.attribute for info in a.g.output)
-    return [name for name in (*(name for n in nodes for name in n.input), *returned) if name]
+def sort_nodes(graph: onnx.GraphProto) -> list[int]:
+    """Puts each node after those that it reads from, and gives the positions that they had."""
+    given = {value.name for values in (graph.input, graph.initializer) for value in values}
+    order = topological_order(graph.node, given)
+    nodes = [graph.node[position] for position in order]
+    del graph.node[:]
+    graph.node.extend(nodes)
+    return order
 
 
 def with_outputs(model: onnx.ModelProto, count: int, names: Iterable[str]) -> onnx.ModelProto:

@@ -76,6 +76,7 @@ def verify(
     feeds = {spec.name: array for spec, array in zip(built.inputs, arrays, strict=True)}
     given = {name: np.asarray(value) for name, value in (options.get("params") or {}).items()}
     model = fixed = OnnxFile.read(source).whole()
+    positions = cuts.sort_nodes(model.graph)
     actual = _first_run(built, feeds)
     if built.manifest.is_random:
         showing = compiler.compile(draws.showing_draws(model), progress=progress, **options)
@@ -89,7 +90,7 @@ def verify(
     everything = [name for node in nodes for name in node.output if name]
     expected = consult(oracle, cuts.with_outputs(fixed, len(nodes), everything), feeds | given)
     search = _Search(model, feeds, {**feeds, **given, **expected}, tolerance, options, progress)
-    return Verdict(errors, search.mismatch())
+    return Verdict(errors, search.mismatch(positions))
 
 
 def _first_run(model: Model, feeds: Feeds) -> Feeds:
@@ -136,7 +137,8 @@ class _Search:
     options: Mapping[str, Any]
     progress: Progress | None
 
-    def mismatch(self) -> Mismatch:
+    def mismatch(self, positions: Sequence[int]) -> Mismatch:
+        """`positions` are those that the nodes have in the model's file."""
         nodes = self.model.graph.node
         if not nodes:
             return Mismatch("no node", LOWERING)
@@ -148,7 +150,7 @@ class _Search:
             return self._is_wrong(module, PassContext.current().planned(self._steps(module)))
 
         first = bisect.bisect_left(range(len(nodes) - 1), True, key=is_wrong_after)
-        node = NodeSpan(nodes[first].op_type, nodes[first].name, first)
+        node = NodeSpan(nodes[first].op_type, nodes[first].name, positions[first])
         return Mismatch(str(node), self._culprit(self._prefix(first + 1)))
 
     def _prefix(self, count: int) -> Module:

@@ -13,7 +13,7 @@ __all__ = ["OneDnn"]
 
 
 class OneDnn(Backend):
-    """Convolution, pooling, matrix products and elementwise arithmetic on float32."""
+    """Convolution, average pooling, matrix products and elementwise arithmetic on float32."""
 
     name = "onednn"
     patterns = support.PATTERNS

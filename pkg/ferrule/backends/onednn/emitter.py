@@ -102,11 +102,9 @@ class Emitter:
 
     def _pooling(self, step: Step, pool: Call) -> None:
         assert isinstance(pool.attrs, ops.Pool)
-        average = step.pattern == support.AVERAGE_POOL
         self._call(
             step,
-            "pooling",
-            "dnnl_pooling_avg_include_padding" if average else "dnnl_pooling_max",
+            "average_pool",
             x=self._read(step, pool.args[0], channels_last=True),
             y=self._write(step.results[0], channels_last=True),
             sizes=pool.attrs.window.sizes,

@@ -5,6 +5,7 @@
  * those two are on the heap. */
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,6 +25,16 @@ enum { MOST_OPERANDS = 4, ALIGNMENT = 64 };
 /* Weak, so that they are those of whichever OpenMP library oneDNN was built with, if any. */
 extern int omp_get_max_threads(void) __attribute__((weak));
 extern void omp_set_num_threads(int) __attribute__((weak));
+extern int omp_pause_resource_all(int) __attribute__((weak));
+
+/* A forked child has none of OpenMP's threads, and would wait for them for ever. So they end before
+ * a fork, and when a model closes, which may unload that handler. The next call starts new ones. */
+static void end_threads(void) {
+    enum { PAUSE_SOFT = 1 };
+    if (omp_pause_resource_all) omp_pause_resource_all(PAUSE_SOFT);
+}
+
+static void end_threads_before_forks(void) { pthread_atfork(end_threads, NULL, NULL); }
 
 typedef struct {
     const float *data;
@@ -39,7 +50,7 @@ typedef struct {
     const void *descriptor; /* of the operation, or NULL for a reorder */
     const operand *operands;
     int count;
-    int sum, relu;
+    int sum;
     int constant; /* whether the weights are the same in every run */
 } request;
 
@@ -113,6 +124,7 @@ static void library_close(library *l) {
     free(l->plans);
     free(l->workspace);
     free(l);
+    end_threads();
 }
 
 static int library_open(void **state) {
@@ -122,6 +134,8 @@ static int library_open(void **state) {
         void *pinned = dlopen(where.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
         if (pinned) dlclose(pinned);
     }
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, end_threads_before_forks);
     library *l = calloc(1, sizeof *l);
     if (!l) return dnnl_out_of_memory;
     dnnl_status_t status = dnnl_engine_create(&l->engine, dnnl_cpu, 0);
@@ -137,7 +151,6 @@ static dnnl_status_t describe(library *l, const request *r, dnnl_primitive_desc_
     dnnl_status_t status = dnnl_primitive_attr_create(&attributes);
     if (!status) status = dnnl_post_ops_create(&after);
     if (!status && r->sum) status = dnnl_post_ops_append_sum(after, 1);
-    if (!status && r->relu) status = dnnl_post_ops_append_eltwise(after, 1, dnnl_eltwise_relu, 0, 0);
     if (!status) status = dnnl_primitive_attr_set_post_ops(attributes, after);
     /* oneDNN's own workspace belongs to a thread, and a model may move between threads. */
     if (!status)
@@ -255,6 +268,25 @@ static inline int reorder(site at, tensor x, tensor y) {
     return execute(at, (request){.operands = operands, .count = COUNT(operands)});
 }
 
+static inline size_t element_count(tensor x) {
+    return dnnl_memory_desc_get_size(&x.layout) / sizeof(float);
+}
+
+/* ReLU in place. oneDNN's own turns NaN into 0. Compilers vectorise the loop of fixed length. */
+static inline void rectify(tensor y) {
+    enum { BLOCK = 16 };
+    float *data = (float *)y.data, *const end = data + element_count(y);
+    for (; end - data >= BLOCK; data += BLOCK)
+        for (int i = 0; i < BLOCK; i++) data[i] = data[i] < 0 ? 0 : data[i];
+    for (; data < end; data++) *data = *data < 0 ? 0 : *data;
+}
+
+/* oneDNN's activations clamp their inputs, which loses NaN. */
+static inline void restore_nans(tensor x, tensor y) {
+    for (size_t i = 0, count = element_count(y); i < count; i++)
+        if (x.data[i] != x.data[i]) ((float *)y.data)[i] = x.data[i];
+}
+
 /* With `sum`, the result is added to what y holds. `gaps` is each dilation less 1. */
 static inline int convolution(site at, tensor x, tensor weights, tensor bias, tensor y,
                               const int64_t *strides, const int64_t *gaps, const int64_t *before,
@@ -267,16 +299,19 @@ static inline int convolution(site at, tensor x, tensor weights, tensor bias, te
         &y.layout, strides, gaps, before, after));
     const operand operands[] = {
         {DNNL_ARG_SRC, x}, {DNNL_ARG_WEIGHTS, weights}, {DNNL_ARG_BIAS, bias}, {DNNL_ARG_DST, y}};
-    return execute(at, (request){&descriptor, operands, COUNT(operands), sum, relu, constant});
+    TRY(execute(at, (request){&descriptor, operands, COUNT(operands), sum, constant}));
+    if (relu) rectify(y);
+    return 0;
 }
 
-static inline int pooling(site at, dnnl_alg_kind_t kind, tensor x, tensor y, const int64_t *sizes,
-                          const int64_t *strides, const int64_t *gaps, const int64_t *before,
-                          const int64_t *after) {
+static inline int average_pool(site at, tensor x, tensor y, const int64_t *sizes,
+                               const int64_t *strides, const int64_t *gaps, const int64_t *before,
+                               const int64_t *after) {
     if (is_empty(y)) return 0;
     dnnl_pooling_v2_desc_t descriptor;
-    TRY(dnnl_pooling_v2_forward_desc_init(&descriptor, dnnl_forward_inference, kind, &x.layout,
-                                          &y.layout, strides, sizes, gaps, before, after));
+    TRY(dnnl_pooling_v2_forward_desc_init(&descriptor, dnnl_forward_inference,
+                                          dnnl_pooling_avg_include_padding, &x.layout, &y.layout,
+                                          strides, sizes, gaps, before, after));
     const operand operands[] = {{DNNL_ARG_SRC, x}, {DNNL_ARG_DST, y}};
     return execute(at, (request){&descriptor, operands, .count = COUNT(operands)});
 }
@@ -299,7 +334,9 @@ static inline int unary(site at, dnnl_alg_kind_t kind, tensor x, tensor y) {
     dnnl_eltwise_desc_t descriptor;
     TRY(dnnl_eltwise_forward_desc_init(&descriptor, dnnl_forward_inference, kind, &x.layout, 0, 0));
     const operand operands[] = {{DNNL_ARG_SRC, x}, {DNNL_ARG_DST, y}};
-    return execute(at, (request){&descriptor, operands, .count = COUNT(operands)});
+    TRY(execute(at, (request){&descriptor, operands, .count = COUNT(operands)}));
+    restore_nans(x, y);
+    return 0;
 }
 
 static inline int binary(site at, dnnl_alg_kind_t kind, tensor a, tensor b, tensor y) {

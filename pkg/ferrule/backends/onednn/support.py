@@ -49,9 +49,11 @@ _HIGHEST_RANK = 6
 
 def declines(call: Call) -> str | None:
     """Why oneDNN is not given `call` by itself."""
-    if isinstance(call.attrs, ops.Pool) and call.attrs.reducer is not ops.Reducer.MAX:
-        return "only maxima, and averages that count the whole window, are pooled"
-    if call.op in (ops.Conv.op, ops.Pool.op):
+    if isinstance(call.attrs, ops.Pool):
+        if call.attrs.reducer is ops.Reducer.MAX:
+            return "its maxima lose NaN and minus infinity"
+        return "only averages that count the whole window are pooled"
+    if call.op is ops.Conv.op:
         return _declines_window(call)
     if call.op in BINARY:
         return _declines_types(call) or _declines_operands(call)

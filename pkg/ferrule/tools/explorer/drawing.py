@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import onnx
 
+from ferrule.frontend.onnx.reading.ordering import names_read
 from ferrule.ir import NodeSpan, Span
-from ferrule.tools.cuts import names_read, nested_nodes
+from ferrule.tools.cuts import nested_nodes
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Drawing:
         shown = [(at, node) for at, node in enumerate(graph.node) if node.op_type != "Constant"]
         producers = {name: box for box, (_, node) in enumerate(shown) for name in node.output}
         sources = [
-            tuple(dict.fromkeys(producers[n] for n in names_read(node) if n in producers))
+            tuple(dict.fromkeys(producers[n] for n in sorted(names_read(node)) if n in producers))
             for _, node in shown
         ]
         rows = _rows(sources)

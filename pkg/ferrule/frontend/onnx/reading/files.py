@@ -18,14 +18,13 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper, numpy_helper
 
 from ferrule.errors import IRError, ModelError, UnsupportedError
+from ferrule.frontend.onnx.reading.external import LFS_POINTER, lfs_advice, read_external
 from ferrule.frontend.onnx.reading.limits import LimitError, check_tensor
 from ferrule.frontend.onnx.reading.wire import ModelReader, pieces_of
 from ferrule.ir import Array, DType
 from ferrule.ops.folding import LARGEST_GROWN
 
 OnnxSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
-
-_LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
@@ -128,23 +127,7 @@ class OnnxFile:
         if self.path is None:
             raise ValueError("it is in an external file, so the model must be given by its path")
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        location = entries.get("location", "")
-        path = Path(os.path.realpath(self.path.parent / location))
-        # A download cache keeps links to a model and its data, which lie together elsewhere.
-        if not any(map(path.is_relative_to, (self.path.parent, self.path.resolve().parent))):
-            raise ValueError(f"its data file {location!r} is outside the model's folder")
-        if not path.is_file():
-            raise ValueError(f"its data file {location!r} is missing from {self.path.parent}")
-        size, offset = path.stat().st_size, int(entries.get("offset", 0))
-        length = int(entries.get("length", max(size - offset, 0)))
-        with path.open("rb") as stream:
-            if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                raise ValueError(_lfs_advice(f"its data file {location!r}"))
-            if not 0 <= offset <= offset + length <= size:
-                needed = f"{length} bytes from offset {offset}"
-                raise ValueError(f"it needs {needed}, but {location!r} has only {size}")
-            stream.seek(offset)
-            return stream.read(length)
+        return read_external(self.path, entries, _raw_bytes(tensor))
 
 
 @contextmanager
@@ -155,28 +138,32 @@ def _reading(tensor: onnx.TensorProto) -> Iterator[None]:
         raise ModelError(f"cannot read the tensor {tensor.name!r}: {error}") from None
 
 
+def _is_packed(dtype: DType) -> bool:
+    return dtype.is_narrow and dtype.bits < 8
+
+
+def _raw_bytes(tensor: onnx.TensorProto) -> int:
+    dtype, count = dtype_of(tensor.data_type), math.prod(tensor.dims)
+    return -(-count * dtype.bits // 8) if _is_packed(dtype) else count * dtype.bytes
+
+
 def _from_raw(tensor: onnx.TensorProto, data: bytes) -> Array:
-    """An array that shares `data`, unless several elements are packed into each byte."""
-    dtype, shape = dtype_of(tensor.data_type).numpy, tuple(tensor.dims)
-    needed = math.prod(shape) * dtype.itemsize
-    if len(data) == needed:
-        return np.frombuffer(data, dtype).reshape(shape)
-    if dtype.isbuiltin == 1:
+    """An array that shares `data`, unless its elements are packed into less than a byte each."""
+    dtype, shape, needed = dtype_of(tensor.data_type), tuple(tensor.dims), _raw_bytes(tensor)
+    if len(data) < needed or (len(data) > needed and not _is_packed(dtype)):
         places = [repr(entry.value) for entry in tensor.external_data if entry.key == "location"]
         place = places[-1] if places else "the model"
         raise ValueError(f"it needs {needed} bytes, but {place} holds {len(data)} for it")
+    if not _is_packed(dtype):
+        return np.frombuffer(data, dtype.numpy).reshape(shape)
     packed = onnx.TensorProto(dims=shape, data_type=tensor.data_type, raw_data=data)
     return numpy_helper.to_array(packed)
 
 
-def _lfs_advice(name: str) -> str:
-    return f"{name} is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`"
-
-
 def _parse(stream: BinaryIO, path: Path | None) -> OnnxFile:
     name, weights = str(path or "the given data"), {}
-    if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
-        raise ModelError(_lfs_advice(name))
+    if stream.read(len(LFS_POINTER)) == LFS_POINTER:
+        raise ModelError(lfs_advice(name))
 
     def strip(tensor: onnx.TensorProto) -> None:
         if tensor.HasField("raw_data") and not external_data_helper.uses_external_data(tensor):

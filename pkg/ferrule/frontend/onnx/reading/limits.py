@@ -19,6 +19,7 @@ DEEPEST_NESTING = 24
 HIGHEST_RANK = 32
 LARGEST_TENSOR = 1 << 36
 """Bytes, counting each open size as 1."""
+_LARGEST_EMPTY = 1 << 62
 
 
 class LimitError(FerruleError):
@@ -71,6 +72,8 @@ def check_tensor(place: object, dtype: DType, shape: Iterable[Dim]) -> None:
         raise LimitError(
             f"{place}: a tensor has {len(sizes)} axes, and the limit is {HIGHEST_RANK}"
         )
-    if math.prod(size for size in sizes if isinstance(size, int)) * dtype.bytes > LARGEST_TENSOR:
+    # The other sizes of an empty tensor still make strides, which must not overflow.
+    fixed = math.prod(size for size in sizes if isinstance(size, int) and size) * dtype.bytes
+    if fixed > (_LARGEST_EMPTY if 0 in sizes else LARGEST_TENSOR):
         limit = f"the limit of {LARGEST_TENSOR >> 30} GiB"
         raise LimitError(f"{place}: a tensor of {dtype}{show(sizes)} is past {limit}")

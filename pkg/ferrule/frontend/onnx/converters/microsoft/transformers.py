@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 
+import numpy as np
+
 from ferrule import ops
 from ferrule.arith import same
 from ferrule.errors import ModelError, UnsupportedError
@@ -31,15 +33,17 @@ from ferrule.frontend.onnx.converters.standard.attention import (
 from ferrule.frontend.onnx.converters.standard.layers import matmul
 from ferrule.frontend.onnx.converters.standard.normalization import (
     layer_normalization,
-    rms_normalization,
+    simplified_layer_normalization,
 )
-from ferrule.ir import Dim, Expr, cast, i32, i64, show
+from ferrule.ir import Dim, Expr, cast, i32, i64, show, where
 from ferrule.ir import elementwise as ew
 from ferrule.ops import Reducer
 from ferrule.ops.checks import Checked
 from ferrule.ops.creation import sizes_tensor
 
 fused = functools.partial(converter, domain="com.microsoft", widened=True)
+
+_LOWEST = float(np.finfo(np.float32).min)
 
 
 def _sum(first: Expr, *rest: Expr | None) -> Expr:
@@ -81,7 +85,11 @@ def fused_matmul(
     return product if alpha == 1 else product * alpha
 
 
-@fused("SkipLayerNormalization")
+def _wide_sum(x: Expr, *rest: Expr | None) -> Expr:
+    return _sum(*(cast(term, term.dtype.compute) for term in (x, *rest) if term is not None))
+
+
+@fused("SkipLayerNormalization", widened=False)
 def skip_layer_normalization(
     x: Expr,
     skip: Expr,
@@ -91,18 +99,20 @@ def skip_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[Expr]:
-    summed = _sum(x, bias, skip)
-    return [*layer_normalization(summed, gamma, beta, epsilon=epsilon), summed]
+    """The statistics are `f32`, whatever the input is."""
+    summed = _wide_sum(x, bias, skip)
+    y, mean, inverse = layer_normalization(summed, gamma, beta, epsilon=epsilon)
+    return [cast(y, x.dtype), mean, inverse, cast(summed, x.dtype)]
 
 
-@fused("SkipSimplifiedLayerNormalization")
+@fused("SkipSimplifiedLayerNormalization", widened=False)
 def skip_rms_normalization(
     x: Expr, skip: Expr, gamma: Expr, bias: Expr | None = None, *, epsilon: float = 1e-12
 ) -> list[Expr]:
-    summed = _sum(x, bias, skip)
-    inverse = 1 / ew.sqrt(ops.mean(summed * summed, [-1], keep=True) + epsilon)
+    summed = _wide_sum(x, bias, skip)
+    y, inverse = simplified_layer_normalization(summed, cast(gamma, summed.dtype), epsilon=epsilon)
     mean = ops.full(inverse.shape, 0, inverse.dtype)
-    return [rms_normalization(summed, gamma, epsilon=epsilon), mean, inverse, summed]
+    return [cast(y, x.dtype), mean, inverse, cast(summed, x.dtype)]
 
 
 @fused("EmbedLayerNormalization")
@@ -134,7 +144,10 @@ def embed_layer_normalization(
 
 
 def _visible(mask: Expr, scores: Expr) -> Expr:
-    """Which keys a mask allows. A vector holds each sample's end, and then perhaps its start."""
+    """Which keys a mask allows. A vector holds each sample's end, and then perhaps its start.
+
+    One of `3 * batch + 2` values has offsets after the ends, which only a GPU needs.
+    """
     batch, _, _, keys = scores.shape
     if mask.rank in (2, 3):
         return fitted(
@@ -146,11 +159,12 @@ def _visible(mask: Expr, scores: Expr) -> Expr:
     if same(mask.shape[0], batch):
         return at < along(bounds, 0, 4)
     length = sizes_tensor(mask.shape)
-    fits = ew.equal(length, number(batch)) | ew.equal(length, number(2 * batch))
-    bounds = Checked("its mask needs one or two values for each sample")(bounds, fits)
-    bounds = ops.concat([bounds, ops.full((batch,), 0, i64)], 0)  # Starts that are left out are 0.
+    has_starts = ew.equal(length, number(2 * batch))
+    fits = ew.equal(length, number(batch)) | has_starts | ew.equal(length, number(3 * batch + 2))
+    bounds = Checked("its mask needs 1 or 2 values for each sample, or 3 and 2 more")(bounds, fits)
+    bounds = ops.concat([bounds, ops.full((batch,), 0, i64)], 0)
     ends, starts = (ops.gather(bounds, positions(batch, 0, 4) + number(n)) for n in (0, batch))
-    return (at >= starts) & (at < ends)
+    return ((at >= starts) | ~has_starts) & (at < ends)
 
 
 def _attend(
@@ -168,14 +182,24 @@ def _attend(
     key, value = like_query(key, query), like_query(value, query)
     scores = scaled_scores(query, key, scale or None)
     terms = [] if bias is None else [fitted(bias, scores.shape)]
-    terms += [] if mask is None else [penalty(_visible(mask, scores), scores.dtype, masked)]
+    masks = (
+        []
+        if mask is None
+        else [penalty(_visible(mask, scores), scores.dtype, max(masked, _LOWEST))]
+    )
     if causal_from is not None:
         own = positions(query.shape[2], 2, 4)
         allowed = positions(key.shape[2], 3, 4) <= own + number(causal_from)
         if not same(causal_from + query.shape[2], key.shape[2]):
             # ONNX Runtime hides nothing from the last query, however many keys there are.
             allowed = allowed | ew.equal(own, number(query.shape[2] - 1))
-        terms.append(penalty(allowed, scores.dtype))
+        if masks and masked <= _LOWEST:
+            # ONNX Runtime gives later keys the lowest float, so a query that sees only padding
+            # weighs them like the padding, or above it if that is minus infinity.
+            masks = [where(allowed, masks[0], _LOWEST if masked == _LOWEST else _LOWEST / 2)]
+        else:
+            masks.append(penalty(allowed, scores.dtype))
+    terms += masks
     return merge_heads(ops.matmul(ops.softmax(scores + total(terms) if terms else scores), value))
 
 
@@ -194,6 +218,7 @@ def attention(
     mask_filter_value: float = -10000.0,
     past_present_share_buffer: int = 0,
     qkv_hidden_sizes: Ints = (),
+    rotary_embedding_dim: int = 0,
     scale: float = 0.0,
     unidirectional: int = 0,
     outputs: int,

@@ -53,12 +53,22 @@ def layer_normalization(
 
 
 @converter("RMSNormalization")
-@converter("SimplifiedLayerNormalization")
 def rms_normalization(
     x: Expr, scale: Expr, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Expr:
     y = ops.normalize(_stashed(x, stash_type), axis, epsilon=epsilon, centered=False)
     return cast(_affine(y, scale), scale.dtype)
+
+
+@converter("SimplifiedLayerNormalization")
+def simplified_layer_normalization(
+    x: Expr, scale: Expr, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Expr]:
+    """ONNX Runtime's form of RMSNormalization, which also gives the inverse root mean square."""
+    y = rms_normalization(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
+    wide = _stashed(x, stash_type)
+    square = ops.mean(wide * wide, range(normal_axis(axis, x.rank), x.rank), keep=True)
+    return [y, cast(1 / ew.sqrt(square + epsilon), dtype_of(stash_type))]
 
 
 def _by_groups(x: Expr, groups: Dim) -> Expr:
