@@ -4,7 +4,6 @@ These formats have no name for bfloat16 and the like, which travel as raw bytes 
 """
 
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,11 +96,19 @@ def _split(argument: str) -> tuple[str | None, Path]:
 
 
 def _read(path: Path) -> NDArray[Any] | Arrays:
+    damaged = InputError(f"{str(path)!r} is not a whole .npy or .npz file of numbers or text")
     try:
         with path.open("rb") as stream:
             content = np.load(stream, allow_pickle=False)
-            return content if isinstance(content, np.ndarray) else dict(content)
+            if isinstance(content, np.ndarray):
+                return content
+            arrays = dict(content)
     except OSError as error:
         raise InputError(f"cannot read {str(path)!r}: {error.strerror or error}") from error
-    except (EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{str(path)!r} is not a whole .npy or .npz file of numbers") from error
+    except MemoryError as error:
+        raise InputError(f"{str(path)!r} declares an array too large for memory") from error
+    except Exception as error:  # NumPy passes on whatever its parsers raise for a bad header.
+        raise damaged from error
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise damaged
+    return arrays
