@@ -35,7 +35,7 @@ from ferrule.frontend.onnx.converters.standard.normalization import (
     layer_normalization,
     simplified_layer_normalization,
 )
-from ferrule.ir import Dim, Expr, cast, i32, i64, show, where
+from ferrule.ir import Dim, Expr, Shape, cast, i32, i64, show, where
 from ferrule.ir import elementwise as ew
 from ferrule.ops import Reducer
 from ferrule.ops.checks import Checked
@@ -223,14 +223,45 @@ def attention(
     unidirectional: int = 0,
     outputs: int,
 ) -> list[Expr]:
-    if do_rotary or past_present_share_buffer or past_length is not None:
-        raise UnsupportedError("rotary embedding and a shared past buffer are not supported")
-    if weights.rank != 2 or len(qkv_hidden_sizes) not in (0, 3):
-        raise ModelError("expected a matrix of weights for queries, keys and values")
-    projected, sizes = (
+    is_unusual = do_rotary or past_present_share_buffer or past_length is not None
+    check_attention(weights, qkv_hidden_sizes, is_unusual)
+    return attend_to_projection(
         _sum(matmul(x, weights), bias),
-        qkv_hidden_sizes or (weights.shape[1] // 3,) * 3,
+        mask,
+        past,
+        attention_bias,
+        sizes=qkv_hidden_sizes,
+        num_heads=num_heads,
+        masked=mask_filter_value,
+        scale=scale,
+        unidirectional=unidirectional,
+        outputs=outputs,
     )
+
+
+def check_attention(weights: Expr, sizes: Ints, rotates_or_shares_past: int) -> None:
+    """Refuses what neither Attention nor its quantised form can do."""
+    if rotates_or_shares_past:
+        raise UnsupportedError("rotary embedding and a shared past buffer are not supported")
+    if weights.rank != 2 or len(sizes) not in (0, 3):
+        raise ModelError("expected a matrix of weights for queries, keys and values")
+
+
+def attend_to_projection(
+    projected: Expr,
+    mask: Expr | None,
+    past: Expr | None,
+    attention_bias: Expr | None = None,
+    *,
+    sizes: Shape = (),
+    num_heads: int,
+    masked: float,
+    scale: float,
+    unidirectional: int,
+    outputs: int,
+) -> list[Expr]:
+    """Attention on queries, keys and values that lie side by side, in thirds or in `sizes`."""
+    sizes = sizes or (projected.shape[-1] // 3,) * 3
     query, key, value = (
         split_heads(ops.slice_axis(projected, -1, sum(sizes[:part]), size), num_heads)
         for part, size in enumerate(sizes)
@@ -248,7 +279,7 @@ def attention(
         mask,
         attention_bias,
         scale=scale,
-        masked=mask_filter_value,
+        masked=masked,
         causal_from=first,
     )
     return [y] if outputs < 2 else [y, stack([key, value], 0)]

@@ -35,7 +35,7 @@ def _fitted(parameter: Expr, shape: Shape) -> Expr:
     return ops.reshape(parameter, shape)
 
 
-def _along(x: Expr, parameter: Expr, axis: int) -> Expr:
+def parameter_along(x: Expr, parameter: Expr, axis: int) -> Expr:
     """A scale or zero point, shaped to broadcast over `x`. One of several axes does so already."""
     if _is_single(parameter):
         return ops.reshape(parameter, ())
@@ -48,8 +48,12 @@ def _along(x: Expr, parameter: Expr, axis: int) -> Expr:
 
 def _centered(x: Expr, zero: Expr | None, axis: int) -> Expr:
     if x.dtype.is_float:
-        return cast(x, f32) if zero is None else cast(x, f32) - cast(_along(x, zero, axis), f32)
-    return center(x, no_zero(x.dtype) if zero is None else _along(x, zero, axis))
+        return (
+            cast(x, f32)
+            if zero is None
+            else cast(x, f32) - cast(parameter_along(x, zero, axis), f32)
+        )
+    return center(x, no_zero(x.dtype) if zero is None else parameter_along(x, zero, axis))
 
 
 def _layout(
@@ -59,13 +63,13 @@ def _layout(
     if block_size < 0:
         raise ModelError(f"expected a positive block_size, got {block_size}")
     if not block_size or _is_single(scale):
-        return 0, 1, [_along(x, scale, axis), _along(x, zero, axis)]
+        return 0, 1, [parameter_along(x, scale, axis), parameter_along(x, zero, axis)]
     axis = normal_axis(axis, x.rank)
     shape = with_item(x.shape, axis, ceil_div(x.shape[axis], block_size))
     return axis, block_size, [_fitted(scale, shape), _fitted(zero, shape) if zero.rank else zero]
 
 
-def _requantized(total: Expr, scale: Expr, zero: Expr) -> Expr:
+def requantized(total: Expr, scale: Expr, zero: Expr) -> Expr:
     """The sums of an integer product, times `scale`, as levels."""
     if zero.dtype.is_float:
         return quantize(cast(total, f32) * scale, constant(1, f32), zero)
@@ -146,9 +150,13 @@ def qlinear_matmul(
     y_zero: Expr,
 ) -> Expr:
     total = matmul_integer(a, b, a_zero, b_zero)
-    rows = _along(total, cast(a_scale, f32), -2 if b.rank > 1 else -1)
-    scale = rows * _along(total, cast(b_scale, f32), -1) / _along(total, cast(y_scale, f32), -2)
-    return _requantized(total, scale, _along(total, y_zero, -2))
+    rows = parameter_along(total, cast(a_scale, f32), -2 if b.rank > 1 else -1)
+    scale = (
+        rows
+        * parameter_along(total, cast(b_scale, f32), -1)
+        / parameter_along(total, cast(y_scale, f32), -2)
+    )
+    return requantized(total, scale, parameter_along(total, y_zero, -2))
 
 
 @converter("ConvInteger")
@@ -207,5 +215,9 @@ def qlinear_conv(
         pads=pads,
         strides=strides,
     )
-    scale = ops.reshape(x_scale, ()) * _along(total, weight_scale, 1) / ops.reshape(y_scale, ())
-    return _requantized(total, scale, ops.reshape(y_zero, ()))
+    scale = (
+        ops.reshape(x_scale, ())
+        * parameter_along(total, weight_scale, 1)
+        / ops.reshape(y_scale, ())
+    )
+    return requantized(total, scale, ops.reshape(y_zero, ()))

@@ -28,6 +28,10 @@ from ferrule.ops.indexing import Gather
 
 Floats: TypeAlias = tuple[float, ...]
 Activation: TypeAlias = Callable[[Expr], Expr]
+Inputs: TypeAlias = tuple[Expr, Expr, Expr, Expr | None, Expr | None]
+"""The sequence, its weights, those of the hidden state, the biases and the lengths."""
+Multiply: TypeAlias = Callable[[Expr, Expr, int], Expr]
+"""Takes rows, one direction's weights and the number of that direction, and gives the product."""
 
 _ACTIVATIONS: dict[str, tuple[Floats, Callable[..., Expr]]] = {
     "relu": ((), ops.relu),
@@ -56,6 +60,10 @@ def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> list[Ac
     return list(map(bound, names))
 
 
+def _multiply(x: Expr, weight: Expr, _: int) -> Expr:
+    return ops.matmul(x, weight)
+
+
 @dataclass(frozen=True)
 class _Direction:
     """What one direction's cell computes with."""
@@ -80,8 +88,8 @@ Cell: TypeAlias = Callable[..., Sequence[Expr]]
 
 
 @dataclass(frozen=True)
-class _Layer:
-    """The attributes that all three layers have."""
+class Layer:
+    """The attributes that all three layers have, and their products of the input and the state."""
 
     activations: Sequence[str]
     alphas: Floats
@@ -90,12 +98,13 @@ class _Layer:
     direction: str
     hidden: int | None
     layout: int
+    products: tuple[Multiply, Multiply] = (_multiply, _multiply)
 
     def run(
         self,
         cell: Cell,
         kind: tuple[int, Sequence[str]],
-        inputs: tuple[Expr, Expr, Expr, Expr | None, Expr | None],
+        inputs: Inputs,
         initial: Sequence[Expr | None],
     ) -> list[Expr]:
         """All the hidden states, and then the last of each state."""
@@ -124,7 +133,7 @@ class _Layer:
             outer, inner = (item(item(biases, 0, d), 0, half) for half in range(2))
             own = functions[d * len(defaults) :]
             direction = _Direction(d, hidden, swapped(item(r, 0, d)), inner, own, self.clip)
-            shares = ops.matmul(x, swapped(item(w, 0, d))) + outer
+            shares = self.products[0](x, swapped(item(w, 0, d)), d) + outer
             first, backward = [item(s, 0, d) for s in states], d == 1 or self.direction == "reverse"
             results.append(_sweep(cell, direction, shares, first, lengths, backward=backward))
         outputs, *finals = zip(*results, strict=True)
@@ -188,7 +197,7 @@ def rnn(
     def cell(d: _Direction, share: Expr, h: Expr) -> list[Expr]:
         return [d.activate(0, ops.matmul(h, d.recurrence) + d.bias + share)]
 
-    layer = _Layer(
+    layer = Layer(
         activations, activation_alpha, activation_beta, clip, direction, hidden_size, layout
     )
     return layer.run(cell, (1, ["tanh"]), (x, w, r, bias, lengths), [initial_h])
@@ -222,7 +231,7 @@ def gru(
             recalled = ops.matmul(reset * h, d.gate(d.recurrence, 2)) + d.gate(d.bias, 2)
         return [(1 - update) * d.activate(1, d.gate(share, 2) + recalled) + update * h]
 
-    layer = _Layer(
+    layer = Layer(
         activations, activation_alpha, activation_beta, clip, direction, hidden_size, layout
     )
     return layer.run(cell, (3, ["sigmoid", "tanh"]), (x, w, r, bias, lengths), [initial_h])
@@ -248,11 +257,26 @@ def lstm(
     input_forget: int = 0,
     layout: int = 0,
 ) -> list[Expr]:
+    layer = Layer(
+        activations, activation_alpha, activation_beta, clip, direction, hidden_size, layout
+    )
+    inputs = (x, w, r, bias, lengths)
+    return run_lstm(layer, inputs, [initial_h, initial_c], peepholes, input_forget)
+
+
+def run_lstm(
+    layer: Layer,
+    inputs: Inputs,
+    initial: Sequence[Expr | None],
+    peepholes: Expr | None,
+    input_forget: int,
+) -> list[Expr]:
+    """The outputs of an LSTM, from its `initial` hidden and cell states."""
     if peepholes is not None and peepholes.rank != 2:
         raise ModelError(f"its peepholes must have 2 axes, got {peepholes.rank}")
 
     def cell(d: _Direction, share: Expr, h: Expr, c: Expr) -> list[Expr]:
-        gates = ops.matmul(h, d.recurrence) + d.bias + share
+        gates = layer.products[1](h, d.recurrence, d.number) + d.bias + share
 
         def opened(gate: int, seen: Expr) -> Expr:
             total = d.gate(gates, gate)
@@ -265,8 +289,4 @@ def lstm(
         c = kept * c + admitted * d.activate(1, d.gate(gates, 3))
         return [opened(1, c) * d.activations[2](c), c]
 
-    layer = _Layer(
-        activations, activation_alpha, activation_beta, clip, direction, hidden_size, layout
-    )
-    kind = (4, ["sigmoid", "tanh", "tanh"])
-    return layer.run(cell, kind, (x, w, r, bias, lengths), [initial_h, initial_c])
+    return layer.run(cell, (4, ["sigmoid", "tanh", "tanh"]), inputs, initial)
