@@ -68,6 +68,12 @@ def cross(session: nox.Session) -> None:
 
 
 @nox.session
+def systems(session: nox.Session) -> None:
+    """Run exported C under Wine, and build it for macOS. Needs MinGW and Wine."""
+    marked(session, "systems", *group("test"), "ziglang", workers=0)
+
+
+@nox.session
 def models(session: nox.Session) -> None:
     """Check real models, and time them beside ONNX Runtime, with their compiles."""
     session.install("--no-deps", "silero-vad")  # Only its model file is read.

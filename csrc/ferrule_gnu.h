@@ -29,4 +29,16 @@
 #define ferrule_free_registers() ((void)0)
 #endif
 
+/* GCC for 64-bit Windows aligns the stack to 16 bytes, but spills wider vectors as if it had aligned
+ * it to them. So the assembler is told to make each aligned move an unaligned one. */
+#if defined(_WIN64) && defined(__AVX__) && !defined(__clang__)
+#define FERRULE_UNALIGNED(aligned, unaligned)                                                      \
+    __asm__(".macro " aligned " operands:vararg\n" unaligned " \\operands\n.endm");
+FERRULE_UNALIGNED("vmovaps", "vmovups")
+FERRULE_UNALIGNED("vmovapd", "vmovupd")
+FERRULE_UNALIGNED("vmovdqa", "vmovdqu")
+FERRULE_UNALIGNED("vmovdqa32", "vmovdqu32")
+FERRULE_UNALIGNED("vmovdqa64", "vmovdqu64")
+#endif
+
 #endif

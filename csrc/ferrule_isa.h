@@ -18,8 +18,10 @@
  * moves the sums between registers until it must spill one. */
 #if defined(__aarch64__)
 #define FERRULE_ACCUMULATE(a, b, sum) sum = vfmaq_f32(sum, a, b)
-#else
+#elif defined(__FMA__) || defined(__AVX512F__)
 #define FERRULE_ACCUMULATE(a, b, sum) __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define FERRULE_ACCUMULATE(a, b, sum) sum += a * b
 #endif
 
 /* `above(a, b)` is `a > b ? a : b` and `below(a, b)` is `a < b ? a : b`, so NaN gives `b`. */
@@ -60,8 +62,15 @@ FERRULE_DEFINE_NATIVE(64,
 #define FERRULE_CASE_64(operation)
 #endif
 
-#if defined(__AVX__) && defined(__FMA__)
-FERRULE_DEFINE_NATIVE(32, FERRULE_GENERIC_OR(fma(a, b, c), __builtin_ia32_vfmaddps256(a, b, c)),
+/* Code for a target with no fused multiply-add does not ask for one. */
+#if defined(__FMA__)
+#define FERRULE_X86_FMA(builtin) FERRULE_GENERIC_OR(fma(a, b, c), builtin(a, b, c))
+#else
+#define FERRULE_X86_FMA(builtin) a * b + c
+#endif
+
+#if defined(__AVX__)
+FERRULE_DEFINE_NATIVE(32, FERRULE_X86_FMA(__builtin_ia32_vfmaddps256),
                       FERRULE_GENERIC_OR(sqrt(a), __builtin_ia32_sqrtps256(a)),
                       __builtin_ia32_maxps256(a, b), __builtin_ia32_minps256(a, b))
 #define FERRULE_CASE_32(operation) FERRULE_CASE(32, operation)
@@ -73,6 +82,11 @@ FERRULE_DEFINE_NATIVE(32, FERRULE_GENERIC_OR(fma(a, b, c), __builtin_ia32_vfmadd
 #include <arm_neon.h>
 FERRULE_DEFINE_NATIVE(16, vfmaq_f32(c, a, b), vsqrtq_f32(a), vbslq_f32(vcgtq_f32(a, b), a, b),
                       vbslq_f32(vcltq_f32(a, b), a, b))
+#define FERRULE_CASE_16(operation) FERRULE_CASE(16, operation)
+#elif defined(__SSE2__) && !defined(__AVX2__)
+FERRULE_DEFINE_NATIVE(16, FERRULE_X86_FMA(__builtin_ia32_vfmaddps),
+                      FERRULE_GENERIC_OR(sqrt(a), __builtin_ia32_sqrtps(a)),
+                      __builtin_ia32_maxps(a, b), __builtin_ia32_minps(a, b))
 #define FERRULE_CASE_16(operation) FERRULE_CASE(16, operation)
 #else
 #define FERRULE_CASE_16(operation)

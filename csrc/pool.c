@@ -4,19 +4,12 @@
  *
  * A hand-off costs what its cache misses cost. So all that passes between the caller and one
  * worker lies in one cache line, and no line is written by every thread. */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
+#include "ferrule_platform.h" /* first, as it chooses what the system's headers declare */
+
 #include "pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <semaphore.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <string.h>
-#include <time.h>
 
 enum {
     /* A bite is half of what is left of a share: five calls, and a tail of a sixteenth. */
@@ -47,11 +40,8 @@ struct worker {
     _Atomic uint32_t share;
     struct loop loop;
 
-    _Alignas(SEPARATION) pthread_t thread;
+    _Alignas(SEPARATION) ferrule_thread thread; /* woken once for each move out of ASLEEP */
     ferrule_pool *pool;
-    sem_t alarm;       /* posted once for each move out of ASLEEP */
-    bool steered;      /* whether the waker narrowed this thread's affinity... */
-    cpu_set_t allowed; /* ...from this */
 };
 
 _Static_assert(FERRULE_POOL_MAX_WORKERS * UNITS_PER_SHARE < 1 << 16, "a share has 16-bit ends");
@@ -65,32 +55,6 @@ struct ferrule_pool {
 _Static_assert(sizeof(ferrule_pool) + SEPARATION <= FERRULE_POOL_BYTES(0) &&
                    sizeof(struct worker) <= FERRULE_POOL_BYTES(1) - FERRULE_POOL_BYTES(0),
                "a pool fits the memory that it asks for");
-
-/* The floating-point mode is rounding and flushing to zero, without the sticky status flags. */
-#if defined(__x86_64__)
-static uint64_t get_float_mode(void) { return __builtin_ia32_stmxcsr() & ~0x3fu; }
-static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
-static void relax(void) { __builtin_ia32_pause(); }
-#elif defined(__aarch64__)
-static uint64_t get_float_mode(void) {
-    uint64_t mode;
-    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
-    return mode;
-}
-static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
-static void relax(void) { __asm__ volatile("isb"); }
-#else
-#include <fenv.h>
-static uint64_t get_float_mode(void) { return (uint64_t)fegetround(); }
-static void set_float_mode(uint64_t mode) { fesetround((int)mode); }
-static void relax(void) {}
-#endif
-
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
 
 static uint32_t pack_share(uint32_t begin, uint32_t end) { return begin << 16 | end; }
 
@@ -125,62 +89,37 @@ static bool move(struct worker *worker, int from, int to) {
            atomic_compare_exchange_strong(&worker->state, &from, to);
 }
 
-/* Linux likes to wake a thread on the waker's core, where one of the two then waits out a time
- * slice. So the sleeper is barred from that core until it is up. */
-static void wake(struct worker *worker) {
-    worker->steered = false;
-    if (sched_getaffinity(0, sizeof worker->allowed, &worker->allowed) == 0) {
-        cpu_set_t elsewhere = worker->allowed;
-        CPU_CLR(sched_getcpu(), &elsewhere);
-        worker->steered = pthread_setaffinity_np(worker->thread, sizeof elsewhere, &elsewhere) == 0;
-    }
-    sem_post(&worker->alarm);
-}
-
-static void sleep_until_woken(struct worker *self) {
-    while (sem_wait(&self->alarm) != 0) continue;
-    if (self->steered) sched_setaffinity(0, sizeof self->allowed, &self->allowed);
-}
-
 static void accept_offer(struct worker *self) {
     int64_t deadline = 0;
     for (uint32_t spins = 1; !move(self, OFFERED, RUNNING); spins++) {
-        relax();
+        ferrule_relax();
         if (spins % SPINS_PER_YIELD != 0) continue;
-        if (deadline == 0) deadline = nanoseconds() + SPIN_NANOSECONDS;
-        sched_yield();
-        if (nanoseconds() > deadline && move(self, IDLE, ASLEEP)) {
-            sleep_until_woken(self);
+        if (deadline == 0) deadline = ferrule_nanoseconds() + SPIN_NANOSECONDS;
+        ferrule_yield();
+        if (ferrule_nanoseconds() > deadline && move(self, IDLE, ASLEEP)) {
+            ferrule_thread_sleep(&self->thread);
             deadline = 0;
         }
     }
 }
 
-static void *work(void *argument) {
+static void work(void *argument) {
     struct worker *self = argument;
-    sleep_until_woken(self);
+    ferrule_thread_sleep(&self->thread);
     for (;;) {
         accept_offer(self);
         struct loop loop = self->loop;
-        if (loop.task == NULL) return NULL;
-        if (get_float_mode() != loop.float_mode) set_float_mode(loop.float_mode);
+        if (loop.task == NULL) return;
+        if (ferrule_float_mode() != loop.float_mode) ferrule_set_float_mode(loop.float_mode);
         take_part(self->pool, &loop, (uint32_t)(self - self->pool->workers));
         atomic_store_explicit(&self->state, IDLE, memory_order_release);
     }
 }
 
-/* Signals are blocked in the new thread, so that they reach the application's own. */
 static bool start_thread(ferrule_pool *pool, struct worker *worker) {
-    sigset_t all, before;
     worker->pool = pool;
-    sem_init(&worker->alarm, 0, 0);
     atomic_store(&worker->state, ASLEEP);
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&worker->thread, NULL, work, worker) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (started) pthread_setname_np(worker->thread, "ferrule");
-    return started;
+    return ferrule_thread_start(&worker->thread, work, worker);
 }
 
 /* How many workers there are for a loop: fewer than wanted if the system refuses a thread. */
@@ -193,7 +132,7 @@ static uint32_t recruit(ferrule_pool *pool, int64_t wanted) {
 
 static void offer(struct worker *worker, const struct loop *loop) {
     worker->loop = *loop;
-    if (atomic_exchange(&worker->state, OFFERED) == ASLEEP) wake(worker);
+    if (atomic_exchange(&worker->state, OFFERED) == ASLEEP) ferrule_thread_wake(&worker->thread);
 }
 
 static void deal(ferrule_pool *pool, const struct loop *loop, uint32_t index) {
@@ -208,8 +147,8 @@ static void deal(ferrule_pool *pool, const struct loop *loop, uint32_t index) {
 static void dismiss(struct worker *worker) {
     if (move(worker, OFFERED, IDLE)) return;
     for (uint32_t spins = 1; atomic_load(&worker->state) == RUNNING; spins++) {
-        relax();
-        if (spins % SPINS_PER_YIELD == 0) sched_yield();
+        ferrule_relax();
+        if (spins % SPINS_PER_YIELD == 0) ferrule_yield();
     }
 }
 
@@ -231,7 +170,7 @@ void ferrule_pool_run(ferrule_pool *pool, int64_t most, ferrule_task *task, cons
     uint32_t workers = recruit(pool, wanted);
     uint32_t units = workers * UNITS_PER_SHARE;
     if (units > count) units = (uint32_t)count;
-    struct loop loop = {task, closure, count, get_float_mode(), units, workers};
+    struct loop loop = {task, closure, count, ferrule_float_mode(), units, workers};
 
     for (uint32_t index = 0; index < workers; index++) deal(pool, &loop, index);
     take_part(pool, &loop, 0);
@@ -243,7 +182,6 @@ void ferrule_pool_stop(ferrule_pool *pool) {
     for (; pool->threads > 0; pool->threads--) {
         struct worker *worker = &pool->workers[pool->threads];
         offer(worker, &(struct loop){.task = NULL});
-        pthread_join(worker->thread, NULL);
-        sem_destroy(&worker->alarm);
+        ferrule_thread_join(&worker->thread);
     }
 }

@@ -1,4 +1,4 @@
-/* A thread pool for Linux, in memory that its user owns. Its threads start on first use. */
+/* A thread pool, in memory that its user owns. Its threads start on first use. */
 #ifndef FERRULE_POOL_H
 #define FERRULE_POOL_H
 

@@ -27,7 +27,7 @@ from onnx.backend.test.runner import Runner
 
 from ferrule import compiler, from_onnx, onnx_backend
 from ferrule.errors import UnsupportedError
-from ferrule.runtime.cpus import available_cpus
+from ferrule.runtime.platform.cpus import available_cpus
 
 FAILURES = ("wrong", "crashed", "newly refused", "no longer refused")
 NUMPYS_STREAM = re.compile(r"test_(bernoulli|random|training_dropout(?!_zero_ratio))")

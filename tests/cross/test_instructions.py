@@ -35,18 +35,12 @@ pytestmark = [
 ]
 
 
-def extended(name, *features, flags=None):
-    base = NAMED_TARGETS[name]
-    flags = flags or (*base.flags, *(f"-m{feature}" for feature in features))
-    return dataclasses.replace(base, features=base.features | {*features}, flags=flags)
-
-
 TARGETS = {
     "neon": NAMED_TARGETS["aarch64"],
-    "dotprod": extended("aarch64", "dotprod", "bf16", flags=("-march=armv8.6-a",)),
+    "dotprod": NAMED_TARGETS["aarch64-bf16"],
     "avx512": NAMED_TARGETS["x86-64-v4"],
-    "avx512vnni": extended("x86-64-v4", "avx512vnni", "avx512bf16"),
-    "avxvnni": extended("x86-64-v3", "avxvnni"),
+    "avx512vnni": NAMED_TARGETS["x86-64-v4-bf16"],
+    "avxvnni": NAMED_TARGETS["x86-64-v3-vnni"],
 }
 
 

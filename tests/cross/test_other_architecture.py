@@ -8,8 +8,6 @@ import numpy as np
 import onnx
 import pytest
 
-import ferrule as fr
-from ferrule.toolchain import resolve_target
 from support.exports import run_standalone
 from support.graphs import assert_close, draw
 from support.networks import conv_net, transformer_block
@@ -43,12 +41,8 @@ def test_small_models(tmp_path, model, shape):
     assert_right_on_vectors(model, {"x": draw(shape)}, tmp_path)
 
 
-@pytest.mark.parametrize("features", [(), ("dotprod",)] if IS_X86 else [()])
-def test_integer_products_are_exact(tmp_path, features):
-    target = resolve_target(TARGET)
-    if features:
-        flags, wider = ("-march=armv8.2-a+dotprod",), target.features | {*features}
-        target = fr.Target(**{**vars(target), "flags": flags, "features": wider})
+@pytest.mark.parametrize("target", [TARGET, "aarch64-dotprod"] if IS_X86 else [TARGET])
+def test_integer_products_are_exact(tmp_path, target):
     g, random = Graph(), np.random.default_rng(0)
     a, w = random.integers(0, 256, (9, 70), np.uint8), random.integers(0, 256, (70, 37), np.uint8)
     g.case("MatMulInteger", g.input(a), w, np.uint8(3), np.uint8(130))

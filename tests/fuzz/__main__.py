@@ -7,7 +7,7 @@ import tempfile
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 
-from ferrule.runtime.cpus import available_cpus
+from ferrule.runtime.platform.cpus import available_cpus
 from support.fuzzing import check_chain, check_seed
 
 _GRAPHS_A_CHAIN = 5

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from ferrule.runtime.cpus import available_cpus
+from ferrule.runtime.platform.cpus import available_cpus
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,8 @@ def build(folder, *extra, compiler=None):
 def run_program(folder, main, *flags, compiler=None, runner=()):
     """Builds the folder with a file that has `main`, and gives what it prints."""
     build(folder, "-I.", *flags, main, "-o", "program", compiler=compiler)
-    return subprocess.check_output([*runner, "./program"], cwd=folder, text=True, timeout=600)
+    (program,) = (path for path in folder.glob("program*") if path.suffix in ("", ".exe"))
+    return subprocess.check_output([*runner, program], cwd=folder, text=True, timeout=600)
 
 
 class Exported:
@@ -102,7 +103,11 @@ def run_standalone(model, feed, folder, *flags, compiler=None, runner=(), **opti
         }}
         int main(void) {{
             net_context context;
+        #ifdef _WIN32
+            arena = _aligned_malloc({arena}, NET_ARENA_ALIGN);
+        #else
             if (posix_memalign(&arena, NET_ARENA_ALIGN, {arena})) abort();
+        #endif
             net_init(&context, NULL);
             exchange("rb");
             const int code = net_run(&context, arena, {arguments});

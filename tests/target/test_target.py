@@ -3,8 +3,9 @@ import dataclasses
 import pytest
 
 from ferrule.errors import UnsupportedError
+from ferrule.runtime.platform.cpus import cache_sizes
 from ferrule.target import NAMED_TARGETS, native_target
-from ferrule.target.native import FEATURE_MACROS, cache_sizes
+from ferrule.target.features import FEATURE_MACROS
 from ferrule.toolchain import Compiler
 
 
@@ -37,7 +38,7 @@ def test_named_features_are_those_that_the_flags_enable(target):
         ({"__riscv"}, "generic", 0),
     ],
 )
-def test_native_vectors_need_a_whole_family_of_features(macros, arch, vector_bytes):
+def test_native_vectors_are_the_widest_whose_helpers_can_be_built(macros, arch, vector_bytes):
     target = native_target(macros)
     assert (target.arch, target.vector_bytes) == (arch, vector_bytes)
 

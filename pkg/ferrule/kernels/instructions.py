@@ -63,7 +63,7 @@ def accumulate(target: Target, a: Expr, b: Expr, total: Expr) -> Expr:
 
 def convert_bytes(target: Target, x: Expr, to: DType) -> Expr | None:
     """A conversion between vectors of `i32` and narrower integers, if C's own is slow."""
-    if "avx2" not in target.features or x.lanes not in (8, target.lanes(i32.bits)):
+    if {8: "avx2", 16: "avx512f"}.get(x.lanes) not in target.features:
         return None
     if x.dtype in (i8, u8, u16) and to.bits >= i32.bits:
         return cast(helper(f"from_{x.dtype}", x, dtype=i32), to)

@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 from ferrule.errors import InputError, RunError
 from ferrule.runtime._native import ffi, lib
 from ferrule.runtime.artifact import Artifact
-from ferrule.runtime.cpus import available_cpus
 from ferrule.runtime.generator import Generator
 from ferrule.runtime.inputs import arrange, conform, solve_symbols
 from ferrule.runtime.library import Library
 from ferrule.runtime.manifest import Manifest, TensorSpec
 from ferrule.runtime.plan import Plan, describe_error
+from ferrule.runtime.platform.cpus import available_cpus
 from ferrule.runtime.profile import KernelProfile, summarize
 from ferrule.runtime.stream import Stream, run_once
 from ferrule.runtime.strings import Translator

@@ -11,6 +11,7 @@ from ferrule.codegen.program import Program, SourceFile
 from ferrule.errors import GeneratedCodeError, UnsupportedError
 from ferrule.runtime.formats import Trailer
 from ferrule.target import Target
+from ferrule.target.features import exact_flags
 from ferrule.toolchain.cache import Cache, cache_key
 from ferrule.toolchain.compiler import Compiler
 from ferrule.toolchain.identity import compiler_digest, csrc_folder
@@ -81,7 +82,8 @@ class Build:
         progress: Progress | None = None,
     ) -> None:
         compiler.check_builds_for(target)
-        self._target, self._driver = target, (*compiler.command, *target.flags)
+        self._driver = (*compiler.command, *exact_flags(target))
+        self._features = compiler.emitted_features(target)
         self._progress = progress or _be_silent
         self._headers = headers
         self._shared_key = cache_key(compiler_digest(target, compiler), *map(repr, headers))
@@ -136,7 +138,7 @@ class Build:
             for unit in sorted(units, key=lambda unit: len(unit.text), reverse=True):
                 if unit.name not in self._object_keys:
                     self._start(unit)
-            features = tuple(sorted(self._target.features.union(program.manifest.features)))
+            features = tuple(sorted(self._features.union(program.manifest.features)))
             manifest = dataclasses.replace(program.manifest, features=features)
             identity = blob.identify()
             trailer = Trailer(manifest, None if weights == "linked" else identity)

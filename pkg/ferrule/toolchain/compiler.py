@@ -13,6 +13,7 @@ from typing import Self
 
 from ferrule.errors import BuildError, UnsupportedError
 from ferrule.target import NAMED_TARGETS, Target, architecture, native_flags, native_target
+from ferrule.target.features import exact_flags, possible_features
 
 __all__ = ["Compiler", "resolve_target"]
 
@@ -54,6 +55,10 @@ class Compiler:
     def macros(self, flags: tuple[str, ...]) -> Mapping[str, str]:
         """The macros that it predefines under these flags."""
         return _macros((*self.command, *flags))
+
+    def emitted_features(self, target: Target) -> frozenset[str]:
+        """What a CPU needs for the target's code. Flags in `CC` may add to the target's own."""
+        return target.features | possible_features(self.macros(exact_flags(target)), self.arch)
 
     def check_builds_for(self, target: Target) -> None:
         if target.arch == "arm":

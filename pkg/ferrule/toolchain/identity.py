@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ferrule.target import Target
+from ferrule.target.features import exact_flags
 from ferrule.toolchain.cache import cache_key
 from ferrule.toolchain.compiler import Compiler
 
@@ -27,13 +28,13 @@ def csrc_folder() -> Path:
 def compiler_digest(target: Target, compiler: Compiler) -> str:
     """All that an object file depends on, apart from its source and optimisation flags.
 
-    The macros stand for what `-march=native` means here, so machines can share a cache.
+    The macros stand for what `-mtune=native` means here, so machines can share a cache.
     """
-    program = Path(compiler.command[0]).stat()
+    program, flags = Path(compiler.command[0]).stat(), exact_flags(target)
     return cache_key(
-        repr((compiler.command, program.st_size, program.st_mtime_ns, target.flags)),
+        repr((compiler.command, program.st_size, program.st_mtime_ns, flags)),
         compiler.version,
-        repr(compiler.macros(target.flags)),
+        repr(compiler.macros(flags)),
         *_contents(_PACKAGE / "csrc"),
     )
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Self
 
 from ferrule.errors import BuildError
-from ferrule.runtime.cpus import available_cpus
+from ferrule.runtime.platform.cpus import available_cpus
 
 __all__ = ["CommandError", "Commands"]
 

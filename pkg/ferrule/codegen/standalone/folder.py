@@ -23,13 +23,17 @@ from ferrule.codegen.units import unit_text
 from ferrule.ir import MAIN, Module
 from ferrule.runtime.formats import WEIGHTS_OFFSET, WeightFile
 from ferrule.runtime.state import State
-from ferrule.target.native import FEATURE_MACROS
+from ferrule.target.features import FEATURE_MACROS
 
 _RELIED_ON = frozenset({
     "avx2", "avx512bf16", "avx512bw", "avx512f", "avx512vnni", "avxvnni", "bf16", "dotprod", "dsp",
     "f16c", "fma", "neon",
 })  # fmt: skip
 """The features that kernels are chosen by. A C compiler may or may not use the others."""
+_CAN_BUILD_POOL = (
+    "(defined(__linux__) || defined(__APPLE__) || defined(_WIN32)) && \\\n"
+    "    defined(__GNUC__) && __STDC_VERSION__ >= 201112L"
+)
 _LONGEST_MESSAGE = 1000
 """Characters, so that a string stays within the 4,095 bytes that C99 promises."""
 
@@ -178,7 +182,7 @@ def _pool(name: str) -> dict[str, str]:
         return text.replace("FERRULE_POOL", f"{name.upper()}_POOL")
 
     has_pool = f"{name.upper()}_HAS_POOL"
-    test = f"defined(__linux__) && __STDC_VERSION__ >= 201112L && !defined({name.upper()}_NO_POOL)"
+    test = f"{_CAN_BUILD_POOL} && !defined({name.upper()}_NO_POOL)"
     return {
         f"{name}_pool.h": f"#if {test}\n#define {has_pool}\n#endif\n\n{own(_csrc('pool.h'))}",
         f"{name}_pool.c": (

@@ -1,11 +1,13 @@
-"""How many CPUs this process may use."""
+"""How many CPUs this process may use, and how large their caches are."""
 
 import math
 import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-__all__ = ["available_cpus"]
+__all__ = ["available_cpus", "cache_sizes"]
+
+_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
 def available_cpus(root: Path = Path("/")) -> int:
@@ -14,6 +16,15 @@ def available_cpus(root: Path = Path("/")) -> int:
     A quota is rounded down: spinning threads that overdraw it get the whole process throttled.
     """
     return max(1, math.floor(min([len(os.sched_getaffinity(0)), *_quotas(root)])))
+
+
+def cache_sizes(folder: Path = _CACHES) -> dict[int, int]:
+    """The bytes of data cache at each level that the kernel reports."""
+    return {
+        int((cache / "level").read_text()): int(size.read_text().strip().removesuffix("K")) * 1024
+        for size in sorted(folder.glob("index*/size"))
+        if ((cache := size.parent) / "type").read_text().strip() != "Instruction"
+    }
 
 
 def _quotas(root: Path) -> Iterator[float]:
