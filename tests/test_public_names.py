@@ -11,7 +11,7 @@ from ferrule.cli import main
 
 MODULES = """
 arith backends errors frontend.onnx ir ir.elementwise onnx_backend ops passes passes.partition
-rewrite tools
+rewrite session tools
 """
 
 
@@ -21,7 +21,7 @@ def surface():
         yield f"ferrule.{name}"
         if inspect.isfunction(value):
             yield from (f"ferrule.{name}({param})" for param in inspect.signature(value).parameters)
-    for cls in (ferrule.Model, ferrule.Stream):
+    for cls in (ferrule.InferenceSession, ferrule.Model, ferrule.Stream):
         yield from (f"ferrule.{cls.__name__}.{name}" for name in vars(cls) if name[0] != "_")
     for module in (importlib.import_module(f"ferrule.{name}") for name in MODULES.split()):
         yield from (f"{module.__name__}.{name}" for name in module.__all__ if hasattr(module, name))

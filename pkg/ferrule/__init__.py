@@ -13,17 +13,20 @@ if TYPE_CHECKING:
     from ferrule.errors import FerruleError
     from ferrule.export import export_c
     from ferrule.frontend.onnx import from_onnx
+    from ferrule.frontend.pytorch import from_torch
     from ferrule.ir import Module, assert_structural_equal
     from ferrule.parser import load_module, parse
     from ferrule.passes.graph.binding import bind_params
     from ferrule.passes.graph.gradient import grad
     from ferrule.pipeline import partition
     from ferrule.runtime import Model, Stream, load
+    from ferrule.session import InferenceSession
     from ferrule.target import Target
 
 __all__ = [
     "Backend",
     "FerruleError",
+    "InferenceSession",
     "Model",
     "Module",
     "Stream",
@@ -33,6 +36,7 @@ __all__ = [
     "compile",
     "export_c",
     "from_onnx",
+    "from_torch",
     "grad",
     "load",
     "load_module",
@@ -45,6 +49,7 @@ __all__ = [
 _HOMES = {
     "Backend": "backends",
     "FerruleError": "errors",
+    "InferenceSession": "session",
     "Model": "runtime",
     "Module": "ir",
     "Stream": "runtime",
@@ -54,6 +59,7 @@ _HOMES = {
     "compile": "compiler",
     "export_c": "export",
     "from_onnx": "frontend.onnx",
+    "from_torch": "frontend.pytorch",
     "grad": "passes.graph.gradient",
     "load": "runtime",
     "load_module": "parser",

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 __all__ = [
     "BuildError",
+    "CancelledError",
     "FerruleError",
     "IRError",
     "InputError",
@@ -54,6 +55,10 @@ class BuildError(FerruleError):
 
 class RunError(FerruleError):
     """A run met a fault that depends on its data. The model remains usable."""
+
+
+class CancelledError(RunError):
+    """A run was cancelled before it ended. The model remains usable."""
 
 
 class LoadError(FerruleError):

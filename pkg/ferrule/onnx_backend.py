@@ -10,11 +10,9 @@ import numpy.typing as npt
 import onnx
 from onnx.backend import base
 
-from ferrule import compiler
+from ferrule.builds import Builds
 from ferrule.errors import InputError, UnsupportedError
-from ferrule.frontend.onnx.building.inputs import fed_inputs
-from ferrule.frontend.onnx.building.refusals import RefusedModelError
-from ferrule.runtime import Model
+from ferrule.frontend.onnx.reading.files import OnnxFile
 
 __all__ = ["Backend", "PreparedModel", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -37,51 +35,24 @@ class PreparedModel(base.BackendRep):
 
     An input that decides a rank or a choice of axes cannot stay open, so it is bound to the value
     that it comes with, and another value means another build. No other input is ever bound.
-
-    Attributes:
-        bound: The names of the inputs that have had to be bound.
     """
 
     def __init__(self, model: onnx.ModelProto, **options: Any) -> None:
-        self._model, self._options = model, options
-        self._params = options.pop("params", None) or {}
-        self._shapes = options.pop("shapes", None) or {}
-        self._inputs = [info for info in fed_inputs(model.graph) if info.name not in self._params]
-        self._builds: dict[object, Model] = {}
-        self.bound: tuple[str, ...] = ()
+        self._builds = Builds(OnnxFile.read(model), options)
+        self._output_names = [info.name for info in model.graph.output]
+
+    @property
+    def bound(self) -> tuple[str, ...]:
+        """The names of the inputs that have had to be bound."""
+        return self._builds.bound
 
     def run(self, inputs: _Inputs, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, by position or by name, for inputs that are given in either way."""
         if kwargs:
             raise InputError(f"a run takes no options, got {', '.join(kwargs)}")
-        feeds = _named(inputs, [info.name for info in self._inputs])
-        model = self._build(feeds)
-        results = model.run({n: value for n, value in feeds.items() if n not in self.bound})
-        names = [info.name for info in self._model.graph.output]
+        results = self._builds.run(_named(inputs, [info.name for info in self._builds.inputs]))
+        names = self._output_names
         return base.namedtupledict("Outputs", names)(*(results[name] for name in names))
-
-    def _build(self, feeds: Mapping[str, Any]) -> Model:
-        unranked = {
-            info.name: np.shape(feeds[info.name])
-            for info in self._inputs
-            if info.type.HasField("tensor_type") and not info.type.tensor_type.HasField("shape")
-        }
-        while True:
-            params = {name: np.asarray(feeds[name]) for name in self.bound}
-            key = (*unranked.values(), *((a.dtype, a.shape, a.tobytes()) for a in params.values()))
-            if key in self._builds:
-                return self._builds[key]
-            try:
-                self._builds[key] = compiler.compile(
-                    self._model,
-                    shapes={**unranked, **self._shapes},
-                    params={**params, **self._params},
-                    **self._options,
-                )
-            except RefusedModelError as error:
-                if not error.rank_inputs:
-                    raise
-                self.bound += error.rank_inputs
 
 
 class Backend(base.Backend):

@@ -163,6 +163,7 @@ def _manifest(module: Module, linkage: Linkage, interface: Interface) -> Manifes
         strings=module.vocabulary.strings,
         string_names=module.vocabulary.string_names,
         map_keys=module.vocabulary.map_keys,
+        provenance=module.provenance,
         late_outputs=tuple(i for i, p in enumerate(interface.outputs) if p.found_shape is not None),
         untied_axes=interface.untied_axes(),
         input_errors=interface.input_errors(),

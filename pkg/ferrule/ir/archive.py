@@ -10,6 +10,7 @@ The file is an uncompressed ZIP archive. `constants/KEY` holds the bytes of each
 | `{"node": class, "fields": {...}}` | a node. Fields go by name, so a class can gain one |
 | `{"span": class, "fields": {...}}` | a span |
 | `{"constant": key, "dtype": name, "shape": [...]}` | a pool entry |
+| `{"provenance": {...}}` | what the ONNX file said about the model |
 | `{kind: text}` | a `float` by its bits, `bytes`, a `dtype`, an `op` or an enum's `member` |
 """
 
@@ -29,13 +30,14 @@ from ferrule.ir.constants import PoolEntry
 from ferrule.ir.dtypes import DType
 from ferrule.ir.notation import class_name, float_bits, given_fields
 from ferrule.ir.registry import Op
-from ferrule.ir.spans import NodeSpan, SequentialSpan, SourceSpan, Span
+from ferrule.ir.spans import LayerSpan, NodeSpan, SequentialSpan, SourceSpan, Span
 from ferrule.runtime.files import replacing
+from ferrule.runtime.provenance import Provenance
 
 FORMAT = "ferrule module"
 VERSION = 1
 INDEX_FILE = "module.json"
-SPAN_CLASSES = {cls.__name__: cls for cls in (NodeSpan, SourceSpan, SequentialSpan)}
+SPAN_CLASSES = {cls.__name__: cls for cls in (LayerSpan, NodeSpan, SourceSpan, SequentialSpan)}
 
 
 def constant_file(key: str) -> str:
@@ -109,6 +111,8 @@ def _record(value: object, parts: dict[str, int]) -> object:
             return {"dtype": value.name}
         case Op():
             return {"op": value.name}
+        case Provenance():
+            return {"provenance": value.to_json()}
         case PoolEntry():
             return {
                 "constant": value.key,

@@ -15,6 +15,7 @@ from ferrule.ir.expr import GlobalVar
 from ferrule.ir.graph import Constant, Function
 from ferrule.ir.loop import AllocateConst, LoopFunction
 from ferrule.ir.printer import show_functions
+from ferrule.runtime.provenance import Provenance
 
 AnyFunction: TypeAlias = Function | LoopFunction
 F = TypeVar("F", Function, LoopFunction)
@@ -49,12 +50,14 @@ class Module(Node):
         name: What the user calls the model.
         constant_inputs: Names that the source listed as inputs, but whose values it fixed.
         vocabulary: The strings and maps among the inputs and outputs.
+        provenance: What the ONNX file said about the model.
     """
 
     definitions: tuple[tuple[str, AnyFunction], ...]
     name: str = field(compare=False, default="model")
     constant_inputs: tuple[str, ...] = field(compare=False, default=())
     vocabulary: Vocabulary = field(compare=False, default_factory=Vocabulary)
+    provenance: Provenance = field(compare=False, default_factory=Provenance)
     _positions: dict[str, int] = field(
         init=False, derive=lambda node: {name: i for i, (name, _) in enumerate(node.definitions)}
     )

@@ -34,6 +34,19 @@ class NodeSpan(Span):
 
 
 @dataclass(frozen=True, slots=True)
+class LayerSpan(NodeSpan):
+    """A node that was exported from PyTorch, with its module's path and the line that ran it."""
+
+    module: str
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        inside = f" in {self.module}" if self.module else ""
+        return f"{NodeSpan.__str__(self)}{inside} at {self.file}:{self.line}"
+
+
+@dataclass(frozen=True, slots=True)
 class SourceSpan(Span):
     """A place in Python source or in IR text. Lines and columns count from 1."""
 

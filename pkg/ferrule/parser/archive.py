@@ -14,6 +14,7 @@ from ferrule.ir import DType, Module, Op, PoolEntry, located_at
 from ferrule.ir.archive import FORMAT, INDEX_FILE, SPAN_CLASSES, VERSION, constant_file
 from ferrule.ir.notation import float_of_bits
 from ferrule.parser.classes import Classes
+from ferrule.runtime.provenance import Provenance
 
 
 def load_module(path: str | os.PathLike[str]) -> Module:
@@ -66,6 +67,8 @@ class _Reader:
                 return SPAN_CLASSES[name](**self._fields(fields))
             case {"constant": key, "dtype": dtype, "shape": shape}:
                 return self._constant(key, DType.named(dtype), shape)
+            case {"provenance": fields}:
+                return Provenance.from_json(fields)
             case {"float": bits}:
                 return float_of_bits(bits)
             case {"bytes": digits}:

@@ -21,6 +21,9 @@ typedef struct ferrule_context {
 void ferrule_pool_parallel_for(const ferrule_context *, ferrule_task *, const void *, int64_t);
 
 #define FERRULE_MISALIGNED ...
+#define FERRULE_STOPPED ...
+extern unsigned long ferrule_main_thread;
+extern "Python" bool ferrule_poll(void *);
 typedef struct {
     int (*run)(const ferrule_context *, void *, const int64_t *, void *const *);
     ferrule_context context;
@@ -33,11 +36,14 @@ typedef struct { uint64_t seed, runs; } ferrule_generator;
 typedef struct {
     void *arena;
     ferrule_block *blocks;
+    int64_t *capacities, block_count, heap_used, heap_held;
     void **states;
     ferrule_tally *tallies;
     ferrule_generator *generator;
+    bool (*poll)(void *);
+    void *cancel;
 } ferrule_workspace;
-int ferrule_call(const ferrule_binding *, const ferrule_workspace *, void *const *);
+int ferrule_call(const ferrule_binding *, ferrule_workspace *, void *const *);
 void *ferrule_arena_new(size_t);
 void ferrule_arena_free(void *, size_t);
 bool ferrule_cpu_has(const char *);

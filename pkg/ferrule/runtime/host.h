@@ -6,8 +6,12 @@
 
 #include "ferrule.h"
 
-/* A result of ferrule_call that no generated library returns. */
+/* Results of ferrule_call that no generated library returns. */
 #define FERRULE_MISALIGNED (-1)
+#define FERRULE_STOPPED (-2)
+
+/* The thread on which Python handles signals, as a pthread_t. */
+extern unsigned long ferrule_main_thread;
 
 /* All that stays the same between runs on inputs of the same shapes. */
 typedef struct {
@@ -31,14 +35,22 @@ typedef struct {
 /* What a run has to itself. */
 typedef struct {
     void *arena;
+    /* A run starts with no block's `bytes`, and raises them within the memory that each has, so
+     * that afterwards they say how much it used. */
     ferrule_block *blocks;
+    int64_t *capacities, block_count;
+    int64_t heap_used, heap_held; /* the sums of those two, after a run */
     void **states;
     ferrule_tally *tallies; /* NULL unless the run is profiled */
     ferrule_generator *generator; /* NULL unless the model draws random numbers */
+    /* Is asked, between the kernels of a long run, whether to stop it. That happens only on the main
+     * thread, or if there is a `cancel`. */
+    bool (*poll)(void *cancel);
+    void *cancel;
 } ferrule_workspace;
 
 /* Runs the model, unless an input is misaligned: that is far cheaper to see here than in Python. */
-int ferrule_call(const ferrule_binding *binding, const ferrule_workspace *workspace,
+int ferrule_call(const ferrule_binding *binding, ferrule_workspace *workspace,
                  void *const *tensors);
 
 /* Private memory, in huge pages if it is large, or NULL. */

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ferrule.errors import InputError
 from ferrule.runtime.manifest import Manifest, Symbol, TensorSpec, format_shape
+from ferrule.runtime.tensors import is_tensor, viewed
 
 __all__ = ["UNTYING", "arrange", "check_bounds", "conform", "solve_some", "solve_symbols"]
 
@@ -47,6 +48,8 @@ def conform(spec: TensorSpec, value: object) -> NDArray[Any]:
     What has a dtype must have the right one. Lists and Python numbers have none, so they take
     the input's, unless that would change a value by more than rounding it.
     """
+    if type(value) is not np.ndarray and is_tensor(value):
+        value = viewed(value, f"input {spec.name!r}")
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:

@@ -6,9 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from ferrule.runtime.provenance import Provenance
 from ferrule.runtime.state import State
 
-__all__ = ["Manifest", "Parameter", "Step", "Symbol", "TensorSpec", "format_shape"]
+__all__ = ["Manifest", "Parameter", "Step", "Symbol", "TensorSpec", "dtype_named", "format_shape"]
 
 
 def format_shape(shape: tuple[int | str, ...]) -> str:
@@ -104,6 +105,7 @@ class Manifest:
 
     state: State = field(default_factory=State)
     """What a stream feeds back. The inputs and outputs list it too."""
+    provenance: Provenance = field(default_factory=Provenance)
 
     def __post_init__(self) -> None:
         named = {size for spec in self.inputs for size in spec.shape if isinstance(size, str)}
@@ -134,6 +136,7 @@ class Manifest:
             "states": self.states,
             "steps": [(step.kernel, step.nodes) for step in self.steps],
             "state": self.state.to_json(),
+            "provenance": self.provenance.to_json(),
             "is_random": self.is_random,
             "untied_axes": self.untied_axes,
             "input_errors": self.input_errors,
@@ -157,6 +160,7 @@ class Manifest:
             states=data["states"],
             steps=tuple(Step(kernel, tuple(nodes)) for kernel, nodes in data["steps"]),
             state=State.from_json(data["state"]) if "state" in data else State(),
+            provenance=Provenance.from_json(data.get("provenance", {})),
             is_random=data.get("is_random", False),
             untied_axes=tuple(map(tuple, data.get("untied_axes", ()))),
             input_errors=tuple(data.get("input_errors", ())),
@@ -172,10 +176,11 @@ def _tensor_to_json(tensor: TensorSpec | Parameter) -> dict[str, Any]:
 
 
 def _tensor_fields(item: dict[str, Any]) -> dict[str, Any]:
-    return {**item, "dtype": _dtype_named(item["dtype"]), "shape": tuple(item["shape"])}
+    return {**item, "dtype": dtype_named(item["dtype"]), "shape": tuple(item["shape"])}
 
 
-def _dtype_named(name: str) -> np.dtype[Any]:
+def dtype_named(name: str) -> np.dtype[Any]:
+    """NumPy's dtype of this name, or else ml_dtypes'."""
     if name not in np.sctypeDict:
         # This registers the narrow types with NumPy. Few models need it, and it is slow to import.
         importlib.import_module("ml_dtypes")

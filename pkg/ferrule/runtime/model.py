@@ -14,14 +14,16 @@ from ferrule.runtime._native import ffi, lib
 from ferrule.runtime.artifact import Artifact
 from ferrule.runtime.generator import Generator
 from ferrule.runtime.inputs import arrange, conform, solve_symbols
+from ferrule.runtime.interruption import Flag, cause_of_stop, handle_of
 from ferrule.runtime.library import Library
 from ferrule.runtime.manifest import Manifest, TensorSpec
+from ferrule.runtime.outputs import Destinations
 from ferrule.runtime.plan import Plan, describe_error
 from ferrule.runtime.platform.cpus import available_cpus
 from ferrule.runtime.profile import KernelProfile, summarize
 from ferrule.runtime.stream import Stream, run_once
 from ferrule.runtime.strings import Translator
-from ferrule.runtime.workspace import Workspace
+from ferrule.runtime.workspace import Workspaces
 
 __all__ = ["Model", "load"]
 
@@ -47,8 +49,7 @@ class Model:
         self._output_names = tuple(spec.name for spec in self.outputs)
         self._loaded: Library | None = None
         self._plans: dict[object, Plan] = {}
-        # Those not in use. `pop` and `append` are atomic, and a fork can leave no lock held.
-        self._workspaces: list[Workspace] = []
+        self._workspaces = Workspaces()
         self._generator = Generator() if self.manifest.is_random else None
         self.threads = threads
 
@@ -63,6 +64,11 @@ class Model:
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
         return self._outputs
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The `metadata_props` of the ONNX file."""
+        return dict(self.manifest.provenance.metadata)
 
     @property
     def threads(self) -> int:
@@ -90,13 +96,30 @@ class Model:
         outputs = self._execute(given) if self._translator is None else self._translated(given)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Any]:
-        """Runs on named inputs, and returns the outputs by name, in the graph's order."""
+    def run(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        out: Mapping[str, Any] | None = None,
+        cancel: Flag | None = None,
+    ) -> dict[str, Any]:
+        """Runs on named inputs, and returns the outputs by name, in the graph's order.
+
+        Args:
+            out: For any of the outputs, an array or a tensor of its dtype and shape to put it in.
+            cancel: A `threading.Event`. Once it is set, the run ends with `CancelledError`.
+        """
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
             raise InputError(f"run takes a mapping of names to arrays, got {type(inputs).__name__}")
         given = self._arrange((), inputs)
-        outputs = self._execute(given) if self._translator is None else self._translated(given)
-        return dict(zip(self._output_names, outputs))  # noqa: B905 (`strict` costs 0.1 us)
+        into = None if out is None else Destinations(self._outputs, out)
+        if self._translator is None:
+            outputs = self._execute(given, into, cancel)
+        else:
+            outputs = self._translated(given, into, cancel)
+        results = dict(zip(self._output_names, outputs))  # noqa: B905 (`strict` costs 0.1 us)
+        if into is not None:
+            into.deliver(results)
+        return results
 
     def stream(self) -> Stream:
         """A new sequence of steps, which holds the state that the model was compiled with."""
@@ -114,8 +137,9 @@ class Model:
         values, steps = self._conform(given), self.manifest.steps
         tallies = [ffi.new("ferrule_tally[]", len(steps)) for _ in range(1 + runs)]
         # A copy has workspaces that no other thread can take.
-        alone, workspace = copy.copy(self), Workspace(self._library(), self.manifest)
-        alone._loaded, alone._workspaces = self._loaded, [workspace]
+        alone = copy.copy(self)
+        workspace = alone._workspaces.new(self._library(), self.manifest)
+        alone._loaded, alone._workspaces.idle = self._loaded, [workspace]
         for tally in tallies:
             workspace.native.tallies = tally
             alone._execute(values)
@@ -152,14 +176,21 @@ class Model:
             return tuple(named.values())
         return arrange(self.manifest, values, named)
 
-    def _translated(self, values: Sequence[object]) -> list[Any]:
+    def _translated(
+        self, values: Sequence[object], into: Destinations | None = None, cancel: Flag | None = None
+    ) -> list[Any]:
         """A run of a model that has strings or maps at its edges."""
         assert self._translator is not None
         encoded, unknown = self._translator.encode(values)
-        return self._translator.decode(self._execute(encoded), unknown)
+        return self._translator.decode(self._execute(encoded, into, cancel), unknown)
 
     def _execute(
-        self, values: Sequence[Any], generator: Generator | None = None, plan: Plan | None = None
+        self,
+        values: Sequence[Any],
+        into: Destinations | None = None,
+        cancel: Flag | None = None,
+        generator: Generator | None = None,
+        plan: Plan | None = None,
     ) -> list[NDArray[Any]]:
         """The hot path. On one or two items, plain loops beat `map` and comprehensions.
 
@@ -180,31 +211,44 @@ class Model:
             plan = None
         if plan is None:
             if self.manifest.state.caches:
-                return run_once(self, self._conform(values))
+                return run_once(self, self._conform(values), cancel)
             plan, addresses = self._prepare(values)
         outputs = []
-        for allocate in plan.allocators:
+        allocators = plan.allocators if into is None else into.allocators(plan, addresses)
+        for allocate in allocators:
             outputs.append(output := allocate())
             addresses.append(_address(output))
+        handle = None if cancel is None else handle_of(cancel)
 
+        idle = self._workspaces.idle
         try:
-            workspace = self._workspaces.pop()
+            workspace = idle.pop()
         except IndexError:
-            workspace = Workspace(self._library(), self.manifest)
-        if workspace.size < plan.arena_bytes:
+            workspace = self._workspaces.new(self._library(), self.manifest)
+        is_unusual = workspace.settled != plan.arena_bytes
+        if is_unusual and workspace.size < plan.arena_bytes:
             workspace.reserve(plan.arena_bytes)
         if self._generator is not None:
             workspace.native.generator = (generator or self._generator).native
         if plan.late:
             workspace.reclaim()
-        code = _call(plan.binding, workspace.native, addresses)
+        if handle is None:
+            code = _call(plan.binding, workspace.native, addresses)
+        else:
+            workspace.native.cancel = handle
+            code = _call(plan.binding, workspace.native, addresses)
+            workspace.native.cancel = ffi.NULL
         if plan.late and not code:
             plan.collect(outputs, workspace.lend)
-        self._workspaces.append(workspace)
+        if is_unusual:
+            self._workspaces.review(workspace, plan.arena_bytes)
+        idle.append(workspace)
         if not code:
             return outputs
         if code == _MISALIGNED:
-            return self._execute(self._conform(values), generator)
+            return self._execute(self._conform(values), into, cancel, generator)
+        if code == lib.FERRULE_STOPPED:
+            raise cause_of_stop()
         error = InputError if code in self.manifest.input_errors else RunError
         raise error(describe_error(self.manifest, code))
 

@@ -15,6 +15,7 @@ from ferrule.errors import InputError
 from ferrule.runtime.contents import Contents
 from ferrule.runtime.generator import Generator
 from ferrule.runtime.inputs import arrange, check_bounds, conform, solve_some
+from ferrule.runtime.interruption import Flag
 from ferrule.runtime.manifest import TensorSpec
 from ferrule.runtime.plan import Plan
 
@@ -61,12 +62,17 @@ class Stream:
         outputs = self._run(values, named)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
-        """Takes a step on named inputs, and returns the outputs that are not state."""
+    def run(
+        self, inputs: Mapping[str, ArrayLike], *, cancel: Flag | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """Takes a step on named inputs, and returns the outputs that are not state.
+
+        `cancel` is as for `Model.run`.
+        """
         if not isinstance(inputs, Mapping):
             raise InputError(f"run takes a mapping of names to arrays, got {type(inputs).__name__}")
         names = (self._manifest.outputs[i].name for i in self._given)
-        return dict(zip(names, self._run((), inputs), strict=True))
+        return dict(zip(names, self._run((), inputs, cancel), strict=True))
 
     @property
     def state(self) -> dict[str, NDArray[Any]]:
@@ -151,7 +157,9 @@ class Stream:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
         return f"<ferrule.Stream ({inputs}) -> ({outputs})>"
 
-    def _run(self, values: Sequence[object], named: Mapping[str, object]) -> list[NDArray[Any]]:
+    def _run(
+        self, values: Sequence[object], named: Mapping[str, object], cancel: Flag | None = None
+    ) -> list[NDArray[Any]]:
         resumes = None
         if not values and tuple(named) == self._input_names:
             values = tuple(named.values())
@@ -163,7 +171,7 @@ class Stream:
                 resumes = self._resumes(named.pop(switch.name)) if switch.name in named else None
             values = arrange(self._manifest, values, named, self._inputs)
         with self._lock:
-            outputs = self._step(list(map(conform, self._inputs, values)), resumes)
+            outputs = self._step(list(map(conform, self._inputs, values)), resumes, cancel)
         return [outputs[i] for i in self._given]
 
     def _resumes(self, flag: object) -> bool:
@@ -173,7 +181,9 @@ class Stream:
         solve_some(self._manifest, {self._state.switch: array.shape})
         return bool(array.item()) == self._state.resuming
 
-    def _step(self, arrays: Sequence[NDArray[Any]], resumes: bool | None) -> list[NDArray[Any]]:
+    def _step(
+        self, arrays: Sequence[NDArray[Any]], resumes: bool | None, cancel: Flag | None
+    ) -> list[NDArray[Any]]:
         """All the model's outputs. The stream changes only once nothing more can fail."""
         manifest, state, model = self._manifest, self._state, self._model
         contents = self._contents
@@ -198,7 +208,7 @@ class Stream:
             values[tensor.input] = array
         if state.switch is not None:
             values[state.switch] = np.zeros(1, bool)
-        outputs = model._execute(values, self._generator, plan)
+        outputs = model._execute(values, None, cancel, self._generator, plan)
         contents.advance(plan, outputs)
         self._contents = contents
         return outputs
@@ -219,7 +229,7 @@ class Stream:
         return Plan(self._model._library(), manifest, dims, self._model.threads)
 
 
-def run_once(model: Model, values: Sequence[object]) -> list[NDArray[Any]]:
+def run_once(model: Model, values: Sequence[object], cancel: Flag | None) -> list[NDArray[Any]]:
     """Runs a model whose caches are updated in place as its source would run, on all its inputs."""
     stream, state = Stream(model), model.manifest.state
     stream._generator = model._generator
@@ -227,7 +237,7 @@ def run_once(model: Model, values: Sequence[object]) -> list[NDArray[Any]]:
     arrays = list(map(conform, model.inputs, values))
     if resumes is not False:
         stream._contents = Contents.of(model.manifest, [arrays[t.input] for t in state.tensors])
-    outputs = stream._step([arrays[i] for i in stream._fed], resumes)
+    outputs = stream._step([arrays[i] for i in stream._fed], resumes, cancel)
     assert stream._contents is not None
     for tensor, array in zip(state.tensors, stream._contents.tensors(), strict=True):
         outputs[tensor.output] = np.ascontiguousarray(array) if array.ndim else array

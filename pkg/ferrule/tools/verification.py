@@ -16,7 +16,8 @@ from ferrule.backends.discovery import resolve
 from ferrule.errors import RunError, UnsupportedError
 from ferrule.frontend.onnx.building.inputs import fed_inputs, open_dimensions
 from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
-from ferrule.ir import Array, DType, Module, NodeSpan
+from ferrule.frontend.onnx.reading.pytorch import node_span
+from ferrule.ir import Array, DType, Module
 from ferrule.rewrite import Pass, PassContext
 from ferrule.rewrite.context import name_of
 from ferrule.runtime import Model
@@ -150,7 +151,7 @@ class _Search:
             return self._is_wrong(module, PassContext.current().planned(self._steps(module)))
 
         first = bisect.bisect_left(range(len(nodes) - 1), True, key=is_wrong_after)
-        node = NodeSpan(nodes[first].op_type, nodes[first].name, positions[first])
+        node = node_span(nodes[first], nodes[first].name, positions[first])
         return Mismatch(str(node), self._culprit(self._prefix(first + 1)))
 
     def _prefix(self, count: int) -> Module:

@@ -20,6 +20,7 @@ from ferrule.frontend.onnx.building.strings import StringTable, declared_strings
 from ferrule.frontend.onnx.building.symbolic import Evaluator, evaluator
 from ferrule.frontend.onnx.building.ties import Ties, throughout, ties
 from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
+from ferrule.frontend.onnx.reading.provenance import provenance_of
 from ferrule.ir import MAIN, Function, Module, Var, constant, function, located_at, pack
 from ferrule.ir.sizes import Namesake
 from ferrule.passes import eliminate_dead_code
@@ -100,9 +101,8 @@ def import_file(
     functions = (*bodies.functions.items(), (MAIN, main))
     edges = [*(param.name for param in main.params), *main.result_names]
     vocabulary = strings.vocabulary(scope.meanings, edges)
-    return with_deduced_sizes(
-        eliminate_dead_code(Module(functions, file.name or "model", fixed, vocabulary))
-    )
+    module = Module(functions, file.name or "model", fixed, vocabulary, provenance_of(file))
+    return with_deduced_sizes(eliminate_dead_code(module))
 
 
 def _main(declared: Sequence[Var], scope: Scope, outputs: Sequence[str]) -> Function:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import onnx
 
 from ferrule.frontend.onnx.reading.ordering import names_read
+from ferrule.frontend.onnx.reading.pytorch import node_span
 from ferrule.ir import NodeSpan, Span
 from ferrule.tools.cuts import nested_nodes
 
@@ -42,12 +43,12 @@ class Drawing:
             for box, (at, node) in enumerate(shown)
         ]
         self._by_span: dict[Span, int] = {
-            NodeSpan(inner.op_type, inner.name, position): box
+            node_span(inner, inner.name, position): box
             for box, (_, node) in enumerate(shown)
             for position, inner in nested_nodes(node)
         }
         self._by_span.update(
-            (NodeSpan(node.op_type, node.name, at), box) for box, (at, node) in enumerate(shown)
+            (node_span(node, node.name, at), box) for box, (at, node) in enumerate(shown)
         )
         self._by_caller = {
             node.name or f"{node.op_type}#{at}": box for box, (at, node) in enumerate(shown)

@@ -67,7 +67,7 @@ class Inputs:
         self.values: dict[str, Expr | None] = {info.name: None for info in infos}
         check_names("shapes", shapes, "input", self.values)
         check_names("params", params, "input", self.values)
-        declared, symbols = _declared_shapes(infos, shapes), dict[str, Symbol]()
+        declared, symbols = declared_shapes(infos, shapes), dict[str, Symbol]()
         self.dimensions = open_dimensions(infos, shapes)
         variables = []
         for info in infos:
@@ -128,11 +128,11 @@ def _dtype(info: onnx.ValueInfoProto) -> DType:
 
 def open_dimensions(infos: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> list[str]:
     """The names that the inputs' open axes have."""
-    sizes = (size for shape in _declared_shapes(infos, shapes).values() for size in shape)
+    sizes = (size for shape in declared_shapes(infos, shapes).values() for size in shape)
     return list(dict.fromkeys(size for size in sizes if isinstance(size, str)))
 
 
-def _declared_shapes(infos: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> Shapes:
+def declared_shapes(infos: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> Shapes:
     """Numbers and names. An open axis with no real name gets its own, so it is tied to no other."""
     in_file = {
         info.name: info.type.tensor_type.shape.dim

@@ -13,6 +13,7 @@ from ferrule.frontend.onnx.building.refusals import BlockedError
 from ferrule.frontend.onnx.building.strings import Meaning
 from ferrule.frontend.onnx.building.symbolic import evaluated
 from ferrule.frontend.onnx.building.ties import with_resolved_sizes
+from ferrule.frontend.onnx.reading.pytorch import node_span
 from ferrule.frontend.onnx.reading.schemas import domain_of
 from ferrule.ir import Expr, NodeSpan
 
@@ -51,10 +52,10 @@ class Scope:
         if self.standard:
             return self.callers[-1]
         if not self.callers:
-            return NodeSpan(node.op_type, node.name, position)
+            return node_span(node, node.name, position)
         caller = self.callers[-1]
         outer = caller.name or f"{caller.op_type}#{caller.position}"
-        return NodeSpan(node.op_type, f"{outer}/{node.name or f'#{position}'}", position)
+        return node_span(node, f"{outer}/{node.name or f'#{position}'}", position)
 
     def resolved(self, node: onnx.NodeProto) -> onnx.NodeProto:
         """`node` with the caller's attributes in place, and without the inputs that it left out."""

@@ -20,11 +20,10 @@ from onnx import external_data_helper, numpy_helper
 from ferrule.errors import IRError, ModelError, UnsupportedError
 from ferrule.frontend.onnx.reading.external import LFS_POINTER, lfs_advice, read_external
 from ferrule.frontend.onnx.reading.limits import LimitError, check_tensor
+from ferrule.frontend.onnx.reading.pytorch import Program, torch_model
 from ferrule.frontend.onnx.reading.wire import ModelReader, pieces_of
 from ferrule.ir import Array, DType
 from ferrule.ops.folding import LARGEST_GROWN
-
-OnnxSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,11 @@ class OnnxFile:
 
     @staticmethod
     def read(source: OnnxSource) -> OnnxFile:
-        """Parses a path or bytes, or wraps a model."""
+        """Parses a path or bytes, or wraps a model, which may be one of PyTorch's programs."""
+        if isinstance(source, OnnxFile):
+            return source
+        if (exported := torch_model(source)) is not None:
+            source = exported
         if isinstance(source, onnx.ModelProto):
             digest = hashlib.sha256()
             for piece in pieces_of(source):
@@ -128,6 +131,9 @@ class OnnxFile:
             raise ValueError("it is in an external file, so the model must be given by its path")
         entries = {entry.key: entry.value for entry in tensor.external_data}
         return read_external(self.path, entries, _raw_bytes(tensor))
+
+
+OnnxSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | Program | OnnxFile
 
 
 @contextmanager
