@@ -8,9 +8,15 @@ from collections.abc import Hashable
 from ferrule.arith.bounds import Bounds
 from ferrule.arith.polynomial import Factor, Form, Polynomial
 from ferrule.core import StructuralKey
-from ferrule.ir import Call, Effect, Expr, Var, post_order, show
+from ferrule.ir import Call, Effect, Expr, Var, post_order
 
 _ZERO = Polynomial.of(0)
+
+
+def is_pure(value: Expr) -> bool:
+    """Whether an equal expression is sure to have an equal value."""
+    nodes = post_order(value, within=Expr)
+    return all(node.effect is Effect.PURE for node in nodes if isinstance(node, Call))
 
 
 class Algebra:
@@ -22,19 +28,15 @@ class Algebra:
 
     def opaque(self, expr: Expr) -> Factor:
         """The factor that stands for `expr`."""
-        calls = (node for node in post_order(expr, within=Expr) if isinstance(node, Call))
-        unique = isinstance(expr, Var) or any(call.effect is not Effect.PURE for call in calls)
-        key = expr if unique else StructuralKey(expr)
-        if key not in self._factors:
-            label = expr.name if isinstance(expr, Var) else show(expr)
-            self._factors[key] = Factor(Form.OPAQUE, (), expr, label, len(self._factors))
-        return self._factors[key]
+        key = expr if isinstance(expr, Var) or not is_pure(expr) else StructuralKey(expr)
+        if (factor := self._factors.get(key)) is None:
+            factor = self._factors[key] = Factor(Form.OPAQUE, (), expr, len(self._factors))
+        return factor
 
     def _compound(self, form: Form, a: Polynomial, b: Polynomial) -> Polynomial:
-        if (form, a, b) not in self._factors:
-            label = f"~{form.value}({a},{b})"
-            self._factors[form, a, b] = Factor(form, (a, b), None, label, len(self._factors))
-        return Polynomial.of(self._factors[form, a, b])
+        if (factor := self._factors.get((form, a, b))) is None:
+            factor = self._factors[form, a, b] = Factor(form, (a, b), None, len(self._factors))
+        return Polynomial.of(factor)
 
     def minimum(self, a: Polynomial, b: Polynomial) -> Polynomial:
         """The smaller of `a` and `b`."""
@@ -49,7 +51,9 @@ class Algebra:
             return a
         if self.bounds.never_negative(lead * -1):
             return b
-        return self._compound(form, *sorted((a, b), key=lambda p: (p.constant is not None, str(p))))
+        if (a.constant is None) != (b.constant is None):
+            return self._compound(form, a, b) if a.constant is None else self._compound(form, b, a)
+        return self._compound(form, *sorted((a, b), key=str))
 
     def quotient(self, a: Polynomial, b: Polynomial) -> Polynomial:
         """`a // b`, rounded down. As at run time, it is 0 when `b` is."""
@@ -117,8 +121,8 @@ class Algebra:
 
     def recombine(self, value: Polynomial) -> Polynomial:
         """Puts digits back together, as in `x // n * n + x % n`."""
-        for factor in value.factors():
-            if factor.form is Form.MODULO and (split := value.linear_in(factor)):
+        for factor in [f for monomial in value.terms for f in monomial if f.form is Form.MODULO]:
+            if split := value.linear_in(factor):
                 a, b = factor.operands
                 expanded = split[0] * (a - b * self.quotient(a, b)) + split[1]
                 if _divisions(expanded) < _divisions(value):

@@ -8,12 +8,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ferrule.arith.algebra import Algebra
+from ferrule.arith.algebra import Algebra, is_pure
 from ferrule.arith.bounds import Interval
-from ferrule.arith.polynomial import Factor, Form, Polynomial
-from ferrule.core import map_children, structural_equal
+from ferrule.arith.polynomial import Factor, Form, Monomial, Polynomial
+from ferrule.core import StructuralKey, map_children, structural_equal
 from ferrule.ir import (
     EVALUATE,
+    INDEX,
     Call,
     Conditional,
     Dim,
@@ -33,6 +34,8 @@ from ferrule.ir import (
     post_order,
 )
 from ferrule.ir import elementwise as ew
+from ferrule.ir.sizes import DerivedSize
+from ferrule.ir.types import BOOL
 
 _OPS = {
     Form.QUOTIENT: ew.floor_divide,
@@ -40,12 +43,26 @@ _OPS = {
     Form.MINIMUM: ew.minimum,
     Form.MAXIMUM: ew.maximum,
 }
+_ARITHMETIC: dict[object, Callable[..., Polynomial]] = {
+    ew.add: lambda algebra, a, b: algebra.recombine(a + b),
+    ew.subtract: lambda _, a, b: a - b,
+    ew.multiply: lambda _, a, b: a * b,
+    ew.negate: lambda _, a: a * -1,
+    ew.floor_divide: Algebra.quotient,
+    ew.modulo: Algebra.modulo,
+    ew.minimum: Algebra.minimum,
+    ew.maximum: Algebra.maximum,
+}
+_COMPARISONS = frozenset({ew.less, ew.less_equal, ew.equal, ew.not_equal})
+_MOST_REMEMBERED = 4096
 
 
 def is_index(value: Expr) -> bool:
     """Whether `value` is a scalar of dtype `index`."""
     type_ = value.type
-    return isinstance(type_, ScalarType) and type_.dtype is index and type_.lanes == 1
+    return type_ is INDEX or (
+        isinstance(type_, ScalarType) and type_.dtype is index and type_.lanes == 1
+    )
 
 
 class Analyzer:
@@ -57,21 +74,11 @@ class Analyzer:
     """
 
     def __init__(self) -> None:
-        algebra = self._algebra = Algebra()
-        self._bounds = algebra.bounds
+        self._algebra = Algebra()
+        self._bounds = self._algebra.bounds
         self._normal: dict[Expr, Polynomial] = {}
         self._simple: dict[Expr, Expr] = {}
         self._spelled: dict[Polynomial, Expr] = {}
-        self._arithmetic: dict[object, Callable[..., Polynomial]] = {
-            ew.add: lambda a, b: algebra.recombine(a + b),
-            ew.subtract: lambda a, b: a - b,
-            ew.multiply: lambda a, b: a * b,
-            ew.negate: lambda a: a * -1,
-            ew.floor_divide: algebra.quotient,
-            ew.modulo: algebra.modulo,
-            ew.minimum: algebra.minimum,
-            ew.maximum: algebra.maximum,
-        }
 
     def bind(self, var: Expr, low: Dim, high: Dim | None) -> None:
         """Records that `low <= var <= high`."""
@@ -86,11 +93,13 @@ class Analyzer:
 
     def simplify(self, value: Expr) -> Expr:
         """The simplest form of `value`."""
-        if value not in self._simple:
+        if (simple := self._simple.get(value)) is not None:
+            return simple
+        if value not in self._normal:
             self._visit(value)
-        if value not in self._simple:
-            self._simple[value] = self._spell(self._normal[value])
-        return self._simple[value]
+        if (simple := self._simple.get(value)) is None:
+            simple = self._simple[value] = self._spell(self._normal[value])
+        return simple
 
     def dim(self, value: Dim) -> Dim:
         """The simplest form of an index, as an `int` if it is constant."""
@@ -125,7 +134,7 @@ class Analyzer:
         return self._normal[value]
 
     def _visit(self, root: Expr) -> None:
-        nodes = post_order(root, within=Expr)
+        nodes = post_order(root, Expr, skip=self._normal)
         for node in nodes:
             if isinstance(node, VectorOf) and node.lane not in self._normal:
                 self.bind(node.lane, 0, node.width - 1)
@@ -139,16 +148,21 @@ class Analyzer:
     def _normalize(self, node: Expr) -> Polynomial:
         if isinstance(node, Literal):
             return Polynomial.of(int(node.value))
-        if isinstance(node, Call) and node.op in self._arithmetic:
-            return self._arithmetic[node.op](*(self._normal[arg] for arg in node.args))
+        if isinstance(node, Call) and (apply := _ARITHMETIC.get(node.op)):
+            return apply(self._algebra, *map(self._normal.__getitem__, node.args))
         folded = self._fold(node)
-        if type(folded) is not type(node) or getattr(folded, "op", None) in self._arithmetic:
+        if type(folded) is not type(node) or getattr(folded, "op", None) in _ARITHMETIC:
             return self._polynomial(folded)
         return Polynomial.of(self._algebra.opaque(folded))
 
     def _fold(self, node: Expr) -> Expr:
-        if isinstance(node, Var | Literal):
+        if isinstance(node, (Var, Literal)):
             return node
+        if isinstance(node, Call) and node.op in _COMPARISONS and all(map(is_index, node.args)):
+            # Decided from the polynomials, so that most conditions are never spelled out.
+            if (known := self._compare(node.op, *node.args)) is not None:
+                return known
+            return map_children(node, self.simplify, within=Expr)
         node = map_children(node, self.simplify, within=Expr)
         match node:
             case Conditional(Literal(holds), then, otherwise):
@@ -167,8 +181,6 @@ class Analyzer:
             return literal(np.asarray(value).item(), call.dtype)
         decided: Expr | None = None
         match call:
-            case Call(ew.less | ew.less_equal | ew.equal | ew.not_equal, (a, b)):
-                decided = self._compare(op, a, b) if is_index(a) and is_index(b) else None
             case Call(ew.select, (Literal(holds), then, otherwise)):
                 decided = then if holds else otherwise
             case Call(ew.bitwise_and | ew.bitwise_or, (a, b)) if literals and a.dtype is boolean:
@@ -178,7 +190,7 @@ class Analyzer:
                 decided = ew.cast(inner, call.dtype) if _holds_any_index(middle) else None
         return decided if decided is not None and decided.lanes == call.lanes else call
 
-    def _compare(self, op: Op, a: Expr, b: Expr) -> Literal | None:
+    def _compare(self, op: object, a: Expr, b: Expr) -> Literal | None:
         gap, proved = self._polynomial(b) - self._polynomial(a), self._bounds.never_negative
         if op in (ew.less, ew.less_equal):
             gap -= int(op is ew.less)
@@ -187,21 +199,29 @@ class Analyzer:
             holds = (gap.constant == 0) == (op is ew.equal)
         else:
             holds = None
-        return None if holds is None else literal(holds, boolean)
+        return None if holds is None else Literal(holds, BOOL)
 
     def _spell(self, value: Polynomial) -> Expr:
-        if value not in self._spelled:
-            total: Expr | None = None
+        if (total := self._spelled.get(value)) is None:
             for monomial, coefficient in value.ordered():
-                parts = [self._spell_factor(f) for f in sorted(monomial, key=lambda f: f.label)]
-                scale = coefficient if total is None else abs(coefficient)
-                if scale != 1 or not parts:
-                    parts.append(as_expr(scale))
-                term = functools.reduce(ew.multiply, parts)
-                total = term if total is None else total + term if coefficient > 0 else total - term
-            result = self._spelled[value] = as_expr(0) if total is None else total
-            self._normal[result], self._simple[result] = value, result
-        return self._spelled[value]
+                if total is None:
+                    total = self._spell_term(monomial, coefficient)
+                else:
+                    term = self._spell_term(monomial, abs(coefficient))
+                    total = Call(ew.add if coefficient > 0 else ew.subtract, (total, term))
+            total = self._spelled[value] = as_expr(0) if total is None else total
+            self._normal[total], self._simple[total] = value, total
+        return total
+
+    def _spell_term(self, monomial: Monomial, scale: int) -> Expr:
+        factors = sorted(monomial, key=lambda f: f.label) if len(monomial) > 1 else monomial
+        parts = list(map(self._spell_factor, factors))
+        if scale != 1 or not parts:
+            parts.append(Literal(scale, INDEX))
+        term = parts[0]
+        for part in parts[1:]:
+            term = Call(ew.multiply, (term, part))
+        return term
 
     def _spell_factor(self, factor: Factor) -> Expr:
         if factor.expr is not None:
@@ -219,12 +239,28 @@ def _holds_any_index(value: Expr) -> bool:
 
 def simplify(value: Dim) -> Dim:
     """The normal form of a size, given only the bounds of its symbols."""
-    return value if isinstance(value, int | Var) else Analyzer().dim(value)
+    return value if isinstance(value, (int, Var)) else as_dim(_simplified_alone(value))
 
 
 def can_prove(condition: Expr | bool) -> bool:
     """Whether `condition` holds for all values of its symbols."""
-    return condition if isinstance(condition, bool) else Analyzer().can_prove(condition)
+    if isinstance(condition, bool):
+        return condition
+    result = _simplified_alone(as_expr(condition))
+    return isinstance(result, Literal) and bool(result.value)
+
+
+def _simplified_alone(value: Expr) -> Expr:
+    """Every layer of a model asks the same questions about sizes, so answers are remembered."""
+    # A derived size's name is no part of its structure, but it decides the order of terms.
+    names = [n for n in post_order(value, Expr) if isinstance(n, DerivedSize)]
+    known = _remembered(StructuralKey(value), *names)
+    return Analyzer().simplify(value) if known is None else known
+
+
+@functools.lru_cache(_MOST_REMEMBERED)
+def _remembered(key: StructuralKey, *_names: DerivedSize) -> Expr | None:
+    return Analyzer().simplify(key.value) if is_pure(key.value) else None
 
 
 def same(a: Dim, b: Dim) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from ferrule.arith.polynomial import Factor, Form, Polynomial
+from ferrule.arith.polynomial import Factor, Form, Monomial, Polynomial
 from ferrule.ir import Symbol
 from ferrule.ir.sizes import DerivedSize
 
@@ -24,7 +24,7 @@ class Bounds:
 
     def __init__(self) -> None:
         self._ranges: dict[Factor, tuple[Polynomial, Polynomial | None]] = {}
-        self._intervals: dict[Factor, Interval] = {}
+        self._intervals: dict[Monomial, Interval] = {(): (1, 1)}
         self._proofs: dict[Polynomial, bool] = {}
 
     def restrict(self, factor: Factor, low: Polynomial, high: Polynomial | None) -> None:
@@ -35,23 +35,27 @@ class Bounds:
         """Numbers that `value` lies between."""
         low: float = 0
         high: float = 0
-        for monomial, coefficient in value:
-            term: Interval = (coefficient, coefficient)
-            for factor in monomial:
-                term = _multiply(term, self._factor_interval(factor))
-            low, high = low + term[0], high + term[1]
+        for monomial, coefficient in value.terms.items():
+            least, most = self._intervals.get(monomial) or self._monomial_interval(monomial)
+            if coefficient < 0:
+                least, most = most, least
+            low, high = low + coefficient * least, high + coefficient * most
         return low, high
 
-    def _factor_interval(self, factor: Factor) -> Interval:
-        if factor not in self._intervals:
-            self._intervals[factor] = self._derive_interval(factor)
-        return self._intervals[factor]
+    def _monomial_interval(self, monomial: Monomial) -> Interval:
+        if monomial not in self._intervals:
+            self._intervals[monomial] = (
+                self._derive_interval(monomial[0])
+                if len(monomial) == 1
+                else _multiply(*map(self._monomial_interval, (monomial[:-1], monomial[-1:])))
+            )
+        return self._intervals[monomial]
 
     def _derive_interval(self, factor: Factor) -> Interval:
         if factor in self._ranges:
             low, high = self._ranges[factor]
             return self.interval(low)[0], math.inf if high is None else self.interval(high)[1]
-        if isinstance(size := factor.expr, Symbol | DerivedSize):
+        if isinstance(size := factor.expr, (Symbol, DerivedSize)):
             least = -math.inf if size.low is None else size.low
             return least, math.inf if size.high is None else size.high
         if factor.form is Form.OPAQUE:
@@ -75,18 +79,21 @@ class Bounds:
 
     def never_negative(self, value: Polynomial) -> bool:
         """Whether `value >= 0` can be proved."""
-        if value not in self._proofs:
-            self._proofs[value] = self._prove(value, _DEEPEST_PROOF)
-        return self._proofs[value]
+        low, high = self.interval(value)
+        if low >= 0 or high < 0:
+            return low >= 0
+        if (proved := self._proofs.get(value)) is None:
+            proved = self._proofs[value] = self._prove(value, _DEEPEST_PROOF)
+        return proved
 
     def _prove(self, value: Polynomial, depth: int) -> bool:
         """Tries intervals, then replaces the youngest factor by the bound that is worst for it."""
         low, high = self.interval(value)
         if low >= 0 or high < 0 or depth == 0:
             return low >= 0
-        divisor = math.gcd(*(c for monomial, c in value if monomial))
-        value = Polynomial.collect((monomial, c // divisor) for monomial, c in value)
-        factor = max(value.factors(), key=lambda f: f.age)
+        if (divisor := math.gcd(*[c for monomial, c in value.terms.items() if monomial])) > 1:
+            value = Polynomial.collect((monomial, c // divisor) for monomial, c in value)
+        factor = max([monomial[-1] for monomial in value.terms if monomial], key=lambda f: f.age)
         split = value.linear_in(factor)
         if split is None:
             return False
@@ -116,7 +123,7 @@ class Bounds:
             elif factor.form is Form.QUOTIENT and b.constant:
                 # Scaled by b. An integer above -1 is not negative, which gives the slack.
                 yield [slope * (a - b + 1 if below else a) + rest * b + b - 1]
-        bound = self._factor_interval(factor)[not below]
+        bound = self._monomial_interval((factor,))[not below]
         if math.isfinite(bound):
             yield [slope * int(bound) + rest]
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Iterator, Mapping
+import operator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ferrule.ir import Expr
+from ferrule.ir import Expr, Var, show
 
 
 class Form(enum.Enum):
@@ -20,7 +21,7 @@ class Form(enum.Enum):
     MAXIMUM = "maximum"
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Factor:
     """What a polynomial cannot look into. Factors are interned, so they compare by identity.
 
@@ -28,23 +29,30 @@ class Factor:
         form: Which function of `operands` it is.
         operands: Two polynomials, or none for an opaque factor.
         expr: The variable, load or call that an opaque factor stands for.
-        label: Orders factors in a way that doesn't depend on how an expression was written.
         age: Counts up as factors are made, so a factor's bounds mention only older ones.
     """
 
     form: Form
     operands: tuple[Polynomial, ...]
     expr: Expr | None
-    label: str
     age: int
+    _label: str | None = None
+
+    @property
+    def label(self) -> str:
+        """Orders factors in a way that doesn't depend on how an expression was written."""
+        if self._label is None:
+            if self.expr is None:
+                self._label = f"~{self.form.value}({self.operands[0]},{self.operands[1]})"
+            else:
+                self._label = self.expr.name if isinstance(self.expr, Var) else show(self.expr)
+        return self._label
 
 
 Monomial: TypeAlias = tuple[Factor, ...]
 """A product of factors, oldest first. The empty one is 1."""
 
-
-def _age(factor: Factor) -> int:
-    return factor.age
+_age = operator.attrgetter("age")
 
 
 class Polynomial:
@@ -52,7 +60,7 @@ class Polynomial:
 
     __slots__ = ("_hash", "terms")
 
-    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+    def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._hash: int | None = None
 
@@ -103,32 +111,58 @@ class Polynomial:
         return self._hash
 
     def __add__(self, other: Polynomial | int) -> Polynomial:
-        return Polynomial.collect((*self, *([((), other)] if isinstance(other, int) else other)))
+        return self._plus_multiple(other, 1)
 
     def __sub__(self, other: Polynomial | int) -> Polynomial:
-        return self + other * -1
+        return self._plus_multiple(other, -1)
+
+    def _plus_multiple(self, other: Polynomial | int, scale: int) -> Polynomial:
+        total = self.terms.copy()
+        for monomial, c in (((), other),) if isinstance(other, int) else other.terms.items():
+            if coefficient := total.get(monomial, 0) + c * scale:
+                total[monomial] = coefficient
+            else:
+                total.pop(monomial, None)
+        return Polynomial(total)
 
     def __mul__(self, other: Polynomial | int) -> Polynomial:
-        if isinstance(other, int):
-            return Polynomial({monomial: c * other for monomial, c in self if other})
+        if not isinstance(other, int):
+            if (scale := other.constant) is None:
+                return self._times(other)
+            other = scale
+        return Polynomial({m: c * other for m, c in self.terms.items()} if other else {})
+
+    def _times(self, other: Polynomial) -> Polynomial:
+        if (scale := self.constant) is not None:
+            return other * scale
         return Polynomial.collect(
             (tuple(sorted(a + b, key=_age)), c * d) for a, c in self for b, d in other
         )
 
     def linear_in(self, factor: Factor) -> tuple[Polynomial, Polynomial] | None:
         """`(a, b)` such that this is `a * factor + b`, unless the factor is raised to a power."""
-        if any(monomial.count(factor) > 1 for monomial in self.terms):
-            return None
-        return self.divide_terms(Polynomial.of(factor))
+        slope, rest = {}, {}
+        for monomial, coefficient in self.terms.items():
+            if factor not in monomial:
+                rest[monomial] = coefficient
+                continue
+            at = monomial.index(factor)
+            if factor in (others := monomial[:at] + monomial[at + 1 :]):
+                return None
+            slope[others] = coefficient
+        return Polynomial(slope), Polynomial(rest)
 
     def divide_terms(self, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
         """`(q, r)` such that this is `q * divisor + r`, where `q` takes only whole terms."""
+        if number := divisor.constant:
+            whole = {m: c // number for m, c in self.terms.items() if c % number == 0}
+            others = {m: c for m, c in self.terms.items() if m not in whole}
+            return Polynomial(whole), Polynomial(others)
         lead, scale = max(divisor, key=lambda term: (len(term[0]), [f.age for f in term[0]]))
         quotient, rest = Polynomial({}), self
         for monomial, coefficient in self:
-            others = _without(monomial, lead)
-            if others is not None and coefficient % scale == 0:
-                part = Polynomial({others: coefficient // scale})
+            if coefficient % scale == 0 and (cofactor := _without(monomial, lead)) is not None:
+                part = Polynomial({cofactor: coefficient // scale})
                 left = rest - part * divisor
                 if len(left.terms) <= len(rest.terms) - 1:
                     quotient, rest = quotient + part, left
@@ -136,12 +170,12 @@ class Polynomial:
 
     def ordered(self) -> list[tuple[Monomial, int]]:
         """The terms as they are best read: large strides first, subtractions and constant last."""
-
-        def rank(term: tuple[Monomial, int]) -> tuple[bool, bool, int, int, list[str]]:
-            monomial, c = term
-            return c < 0, not monomial, -len(monomial), -abs(c), sorted(f.label for f in monomial)
-
-        return sorted(self, key=rank)
+        ranks = {m: (c < 0, not m, -len(m), -abs(c)) for m, c in self.terms.items()}
+        if len(set(ranks.values())) == len(ranks):  # Labels are dear, and only break ties.
+            order = sorted(ranks, key=ranks.__getitem__)
+        else:
+            order = sorted(ranks, key=lambda m: (ranks[m], sorted([f.label for f in m])))
+        return [(monomial, self.terms[monomial]) for monomial in order]
 
     def __repr__(self) -> str:
         terms = ("*".join([str(c), *sorted(f.label for f in m)]) for m, c in self.ordered())

@@ -1,5 +1,5 @@
 from abc import ABCMeta
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import (
     Any,
     Literal,
@@ -18,7 +18,12 @@ _N = TypeVar("_N", bound=Node)
 _Within: TypeAlias = type[_N] | tuple[type[_N], ...]
 
 @overload
-def field(*, init: Literal[False], derive: Callable[[Any], _T]) -> _T: ...
+def field(
+    *,
+    init: Literal[False],
+    derive: Callable[[Any], _T],
+    keep_if: Callable[[Any, Any], bool] | None = None,
+) -> _T: ...
 @overload
 def field(
     *, default: _T, compare: bool = True, kw_only: bool = False, binds: bool = False
@@ -104,9 +109,13 @@ def structural_hash(a: object) -> int: ...
 def first_difference(a: object, b: object, *, map_free_vars: bool = False) -> Difference | None: ...
 def free_variables(root: object) -> list[Any]: ...
 @overload
-def post_order(root: object, within: _Within[_N]) -> list[_N]: ...
+def post_order(
+    root: object, within: _Within[_N], *, skip: Container[object] | None = None
+) -> list[_N]: ...
 @overload
-def post_order(root: object, within: type[Node] = ...) -> list[Node]: ...
+def post_order(
+    root: object, within: type[Node] = ..., *, skip: Container[object] | None = None
+) -> list[Node]: ...
 @overload
 def walk(root: object, callback: Callable[[_N], object], within: _Within[_N]) -> None: ...
 @overload

@@ -12,7 +12,7 @@ cdef class Field:
 
     cdef str name
     cdef Py_ssize_t offset
-    cdef object default, default_factory, derive
+    cdef object default, default_factory, derive, keep_if
     cdef bint compare, kw_only, binds
 
     cdef Field placed(self, cls, str name):
@@ -23,7 +23,7 @@ cdef class Field:
         copy.name = name
         copy.offset = (<PyMemberDescrObject *>descriptor).d_member.offset
         copy.default, copy.default_factory = self.default, self.default_factory
-        copy.derive = self.derive
+        copy.derive, copy.keep_if = self.derive, self.keep_if
         copy.compare, copy.kw_only, copy.binds = self.compare, self.kw_only, self.binds
         return copy
 
@@ -40,6 +40,7 @@ def field(
     bint binds=False,
     bint init=True,
     derive=None,
+    keep_if=None,
 ):
     """Declare a field that needs more than an annotation and a default.
 
@@ -52,15 +53,20 @@ def field(
         init: False for a derived field, and only then. Type checkers need to see it.
         derive: Computes the field from the node, whose given fields and earlier derived fields
             are set. Equality, hashing and traversal ignore the field, and rebuilds recompute it.
+        keep_if: Given a node and its rebuilt copy, says whether the derived value still holds, so
+            that it need not be recomputed.
     """
     if (default is not MISSING) + (default_factory is not None) + (derive is not None) > 1:
         raise TypeError("a field takes only one of default, default_factory and derive")
     if init == (derive is not None):
         raise TypeError("init=False and derive go together")
+    if keep_if is not None and derive is None:
+        raise TypeError("keep_if is for a derived field")
     if binds and not (compare and init):
         raise TypeError("a field that binds variables can be neither ignored nor derived")
     cdef Field result = Field()
     result.default, result.default_factory, result.derive = default, default_factory, derive
+    result.keep_if = keep_if
     result.compare, result.kw_only, result.binds = compare and init, kw_only, binds
     return result
 

@@ -46,7 +46,7 @@ cdef object construct(Layout cls, PyObject **args, size_t flagged_count, PyObjec
             if each.is_required():
                 raise TypeError(f"{cls.__name__}() is missing the field {each.name!r}")
             fill(slot, each.default if each.default_factory is None else each.default_factory())
-    return finish(cls, node)
+    return finish(cls, node, None)
 
 
 cdef inline PyObject **field_of(object node, Field which) noexcept:
@@ -62,10 +62,14 @@ cdef Field parameter_named(Layout cls, object name):
     return found
 
 
-cdef inline object finish(Layout cls, object node):
-    """Derive and check a node whose given fields are set."""
+cdef inline object finish(Layout cls, object node, object source):
+    """Derive and check a node whose given fields are set. `source` is what it was rebuilt from."""
+    cdef Field each
     for each in cls.derived:
-        fill(field_of(node, <Field>each), (<Field>each).derive(node))
+        if source is not None and each.keep_if is not None and each.keep_if(source, node):
+            fill(field_of(node, each), <object>field_of(source, each)[0])
+        else:
+            fill(field_of(node, each), each.derive(node))
     if cls.post_init is not None:
         cls.post_init(node)
     if holds_no_cycle(cls, node):
@@ -111,7 +115,7 @@ cdef object copy_remaining(Layout cls, object source, object node, tuple fields)
     for each in fields:
         if field_of(node, <Field>each)[0] == NULL:
             fill(field_of(node, <Field>each), <object>field_of(source, <Field>each)[0])
-    return finish(cls, node)
+    return finish(cls, node, source)
 
 
 class Node(Immutable, metaclass=NodeMeta):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 import numpy as np
 
-from ferrule.core import Node, field
+from ferrule.core import Node, field, structural_equal
 from ferrule.errors import IRError
 from ferrule.ir.attributes import EFFECT, TYPE_RULE, Effect
 from ferrule.ir.dtypes import DType, boolean, f32, index
@@ -33,7 +33,7 @@ class Expr(Node):
     def dtype(self) -> DType:
         """The dtype of a scalar, vector, tensor or buffer."""
         type_ = self.type
-        if not isinstance(type_, ScalarType | TensorType | BufferType):
+        if not isinstance(type_, (ScalarType, TensorType, BufferType)):
             raise IRError("a tuple has no dtype")
         return type_.dtype
 
@@ -41,7 +41,7 @@ class Expr(Node):
     def shape(self) -> Shape:
         """The shape of a tensor or buffer. A scalar's is empty."""
         type_ = self.type
-        return type_.shape if isinstance(type_, TensorType | BufferType) else ()
+        return type_.shape if isinstance(type_, (TensorType, BufferType)) else ()
 
     @property
     def rank(self) -> int:
@@ -203,6 +203,21 @@ def _check_parts(call: Call) -> None:
             raise IRError(f"{op}: an argument must be an expression, not {arg!r} {place}") from None
 
 
+def _keeps_type(old: Call, new: Call) -> bool:
+    """Whether only tensor operands were replaced, each by a computed one of the same type."""
+    if old.type.__class__ is ScalarType or old.op is not new.op or old.attrs is not new.attrs:
+        return False
+    return len(old.args) == len(new.args) and all(
+        was is now
+        or (
+            isinstance(now, (Call, Var))
+            and isinstance(now.type, TensorType)
+            and (was.type is now.type or structural_equal(was.type, now.type))
+        )
+        for was, now in zip(old.args, new.args, strict=True)
+    )
+
+
 class Call(Expr):
     """An operator or a function applied to arguments. It is type-checked as it is built."""
 
@@ -210,7 +225,7 @@ class Call(Expr):
     args: tuple[Expr, ...]
     attrs: Attrs | None = None
     span: Span | None = field(compare=False, default_factory=current_span, kw_only=True)
-    type: Type = field(init=False, derive=_result_type)
+    type: Type = field(init=False, derive=_result_type, keep_if=_keeps_type)
 
     @property
     def effect(self) -> Effect:
@@ -238,6 +253,8 @@ def as_expr(value: ExprLike, dtype: DType | None = None) -> Expr:
     """`value` as an expression. A number is of `dtype` or else, by its kind, bool, index or f32."""
     if isinstance(value, Expr):
         return value
+    if type(value) is int and (dtype is None or dtype is index):
+        return Literal(value, INDEX)
     if not isinstance(value, int | float | np.generic):
         raise IRError(f"expected an expression or a number, not {value!r} (at {caller_span()})")
     if dtype is None:
@@ -254,13 +271,19 @@ def as_dim(value: Dim) -> Dim:
 
 def as_operands(*values: ExprLike) -> tuple[Expr, ...]:
     """`values` as expressions, numbers taking the dtype of the first that already is one."""
-    dtype = next((value.dtype for value in values if isinstance(value, Expr)), None)
-    return tuple(as_expr(value, dtype) for value in values)
+    given = [value for value in values if isinstance(value, Expr)]
+    if len(given) == len(values):
+        return tuple(given)
+    dtype = given[0].dtype if given else None
+    return tuple([as_expr(value, dtype) for value in values])
 
 
 def _binary(name: str, a: ExprLike, b: ExprLike) -> Expr:
-    ready = isinstance(a, Expr) and isinstance(b, Expr)
-    return Call(_op_named(name), (a, b) if ready else as_operands(a, b))  # type: ignore[arg-type]
+    if not isinstance(a, Expr):
+        a = as_expr(a, b.dtype if isinstance(b, Expr) else None)
+    elif not isinstance(b, Expr):
+        b = Literal(b, INDEX) if type(b) is int and a.type is INDEX else as_expr(b, a.dtype)
+    return Call(_op_named(name), (a, b))  # type: ignore[arg-type]
 
 
 _op_named = functools.cache(Op.named)

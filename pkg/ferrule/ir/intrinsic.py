@@ -14,7 +14,7 @@ from ferrule.ir.dtypes import Array, DType, Kind
 from ferrule.ir.expr import Call, Expr, ExprLike, as_operands
 from ferrule.ir.printer import show
 from ferrule.ir.registry import Op
-from ferrule.ir.types import Dim, ScalarType, Shape, TensorType, Type
+from ferrule.ir.types import INDEX, Dim, ScalarType, Shape, TensorType, Type
 
 
 class Intrinsic(Op):
@@ -47,7 +47,7 @@ class Intrinsic(Op):
         super().__init__(name)
         self._arity, self._accepts, self._result = arity, accepts, result
         self._kinds = frozenset(accepts)
-        self._closed_over: set[DType] = set()
+        self._scalar_results: dict[tuple[DType, int], Type] = {}
         self.set(TYPE_RULE, self._infer)
         self.set(ELEMENTWISE, True)
         if evaluate is not None:
@@ -65,7 +65,7 @@ class Intrinsic(Op):
 
     def _infer(self, call: Call) -> Type:
         args = call.args
-        # Most calls are of two operands of one scalar type, and their results share its object.
+        # Most calls are of two operands of one scalar type, which has been met before.
         if len(args) == self._arity == 2:
             first, second = args[0].type, args[1].type
             if (
@@ -73,16 +73,18 @@ class Intrinsic(Op):
                 and type(second) is ScalarType
                 and first.dtype is second.dtype
                 and first.lanes == second.lanes
-                and first.dtype in self._closed_over
             ):
-                return first
+                if (key := (first.dtype, first.lanes)) not in self._scalar_results:
+                    self._scalar_results[key] = self._checked_type(args)
+                return self._scalar_results[key]
+        return self._checked_type(args)
+
+    def _checked_type(self, args: Sequence[Expr]) -> Type:
         check_arity(args, self._arity)
         dtype = common_dtype(args)
         if dtype.kind not in self._kinds:
             kinds = " or ".join(str(kind.name).lower() for kind in self._accepts)
             raise DTypeError(f"expected a {kinds} dtype, got {dtype}", dtype.name)
-        if self._result is None:
-            self._closed_over.add(dtype)
         return broadcast_type(args, self._result or dtype)
 
 
@@ -106,7 +108,9 @@ def common_dtype(args: Sequence[Expr]) -> DType:
     return dtype
 
 
-_scalar_type = functools.cache(ScalarType)
+@functools.cache
+def _scalar_type(dtype: DType, lanes: int) -> ScalarType:
+    return INDEX if dtype is INDEX.dtype and lanes == 1 else ScalarType(dtype, lanes)
 
 
 def broadcast_type(args: Sequence[Expr], dtype: DType) -> Type:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from ferrule.core import StructuralKey
 from ferrule.frontend.onnx.building.ambient import Ambient
 from ferrule.ir import Call, Check, Expr, Symbol, post_order
 from ferrule.ir.sizes import DerivedSize
@@ -35,7 +36,7 @@ class Frame:
 
     definitions: list[Call] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
-    read: dict[tuple[Expr, int, int], list[Symbol]] = field(default_factory=dict)
+    read: dict[tuple[StructuralKey, int, int], list[Symbol]] = field(default_factory=dict)
     least: dict[SizeKey, int] = field(default_factory=dict)
     tied: dict[Symbol, Symbol] = field(default_factory=dict)
     tie_checks: dict[tuple[Symbol, Symbol], Check] = field(default_factory=dict)

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 
 from ferrule.arith import Analyzer
+from ferrule.arith.algebra import is_pure
+from ferrule.core import StructuralKey
 from ferrule.frontend.onnx.building.ambient import Ambient
 from ferrule.frontend.onnx.building.frames import frame
 from ferrule.ir import Call, Dim, Expr, NodeSpan, Symbol
@@ -38,8 +40,9 @@ class LateSizes:
 
     def read(self, vector: Expr, source: Expr, role: str, low: int, high: Dim | None) -> list[Dim]:
         """Symbols for the elements of `vector`, which is `source` as `i64`."""
-        key = source, low, high if isinstance(high, int) else LARGEST_SIZE
-        if key in frame().read:
+        # Exporters repeat a computation, such as a mask's NonZero, for each use of it.
+        key = StructuralKey(source), low, high if isinstance(high, int) else LARGEST_SIZE
+        if key in frame().read and is_pure(source):
             return list(frame().read[key])
         (length,) = static(vector.shape)
         symbols = frame().read[key] = [self.symbol(role, low, high) for _ in range(length)]
