@@ -168,8 +168,9 @@ class Contraction:
             saved = Operand.of(partial)
             fresh = ew.equal(task.stage, 0)
             acc.fill(lambda m, n: Conditional(fresh, zero, saved.vector((slot + m, n), tile.lanes)))
-        self._prefetch_results(task, row, height)
-        loop = self._depth_loop(task, t, acc.tile)
+        if not overhangs:
+            self._prefetch_results(task, row, height)
+        loop = self._with_prefetch(DepthLoop(b, acc.tile, unrolls=not overhangs), task, t)
         for k, left in self._left.steps(loop, task.batch, row, task.stage, self._limit):
             acc.multiply_add(left, task.weights.part((k,)))
         if partial is not None:
@@ -185,8 +186,11 @@ class Contraction:
                     self._result.write_vector(b, (*task.batch, first + m, column), value, count)
 
         with b.when(as_expr(task.stage) >= self._stages - 1):
-            # Masks would slow every panel, and take registers from the sums.
             ragged = simplify(self._columns % tile.columns) != 0
+            if overhangs:  # It is rarely run, so its code is kept short.
+                write(acc.drain_by_row(), partly=ragged)
+                return
+            # Masks would slow every panel, and take registers from the sums.
             with b.when(not ragged or as_expr(task.panel) < self._columns // tile.columns):
                 write(acc.drain(self._result.cost), partly=False)
             if ragged:
@@ -204,9 +208,8 @@ class Contraction:
             for address in self._result.touches((*task.batch, row(m), column)):
                 b.evaluate(Call(PREFETCH, (address,)))
 
-    def _depth_loop(self, task: _Task, t: Dim, tile: Tile) -> DepthLoop:
-        """It fetches the next stage's weights, at a pace that spreads them over the block."""
-        loop = DepthLoop(self._b, tile)
+    def _with_prefetch(self, loop: DepthLoop, task: _Task, t: Dim) -> DepthLoop:
+        """`loop`, fetching the next stage's weights at a pace that spreads them over the block."""
         if not self._blocking.prefetch:
             return loop
         depth = smaller(self._stage_depth, self._depth)

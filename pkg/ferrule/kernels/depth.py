@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ferrule.arith import ceil_div, larger, simplify
 from ferrule.ir import Address, Buffer, Builder, Call, Dim
@@ -29,22 +29,26 @@ def prefetch_pace(b: Builder, tile: Tile, tiles: Dim, *, fields: int = 1) -> Dim
 
 @dataclass(frozen=True)
 class DepthLoop:
-    """The loop of one tile, which fetches weights from `ahead` on at `pace`, if it is given any."""
+    """The loop of one tile, which fetches weights from `ahead` on at `pace`, if it is given any.
+
+    Without `unrolls` it takes one step a turn, which is as fast for a tile that waits on latency.
+    """
 
     b: Builder
     tile: Tile
     ahead: Buffer | None = None
     pace: Dim = 0
+    unrolls: bool = True
 
     def prefetching(self, upcoming: Address, pace: Dim, steps_done: Dim) -> DepthLoop:
         """This loop, taking its turn at fetching `upcoming` after earlier tiles' `steps_done`."""
         start = upcoming.replace(index=upcoming.index + steps_done * pace)
-        return DepthLoop(self.b, self.tile, self.b.pointer("ahead", start), pace)
+        return replace(self, ahead=self.b.pointer("ahead", start), pace=pace)
 
     def steps(self, name: str, length: Dim, *, done: Dim = 0) -> Iterator[Dim]:
         """Gives the index inside loops over `length` steps, which follow `done` of this tile's."""
         b, products = self.b, self.tile.rows * self.tile.vectors
-        sizes = (n for n, most in _MOST_PRODUCTS.items() if n * products <= most)
+        sizes = (n for n, most in _MOST_PRODUCTS.items() if self.unrolls and n * products <= most)
         turn = next((n for n in sizes if self.tile.lanes > 1 and simplify(length % n) == 0), 1)
         with b.loop(name, length // turn) as outer:
             self._prefetch(done + outer * turn, turn)
