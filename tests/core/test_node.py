@@ -29,6 +29,21 @@ class Range(Node):
             raise ValueError("backwards")
 
 
+def test_a_derived_field_is_kept_where_its_class_says_that_it_still_holds():
+    class Labelled(Node):
+        size: int
+        label: str
+        cells: object = field(
+            init=False,
+            derive=lambda node: [0] * node.size,
+            keep_if=lambda old, new: old.size == new.size,
+        )
+
+    node = Labelled(2, "a")
+    assert node.replace(label="b").cells is node.cells
+    assert node.replace(size=3).cells == [0, 0, 0]
+
+
 def test_fields_are_given_by_position_or_keyword():
     for node in (Range(2, 10), Range(2), Range(stop=10, start=2), Range(*[2], **{"stop": 10})):  # noqa: PIE804
         assert (node.start, node.stop, node.size, node.middle, node.label) == (2, 10, 8, 6, "")

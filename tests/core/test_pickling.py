@@ -38,3 +38,22 @@ def test_a_pickle_from_a_different_declaration_is_refused(monkeypatch):
     monkeypatch.setattr(toy_ir, "Box", Add)
     with pytest.raises(TypeError, match="Add has 3 fields, but its pickle has 1"):
         pickle.loads(data)
+
+
+def test_a_class_may_gain_fields_that_have_defaults(monkeypatch):
+    class Before(Node):
+        __module__, __qualname__ = toy_ir.__name__, "Grown"
+        start: int
+        twice: int = field(init=False, derive=lambda node: 2 * node.start)
+
+    class After(Node):
+        start: int
+        stop: int = 7
+        notes: tuple = field(default_factory=tuple)
+        twice: int = field(init=False, derive=lambda node: 2 * node.start)
+
+    monkeypatch.setattr(toy_ir, "Grown", Before, raising=False)
+    data = pickle.dumps(Before(3))
+    monkeypatch.setattr(toy_ir, "Grown", After)
+    node = pickle.loads(data)
+    assert (node.start, node.stop, node.notes, node.twice) == (3, 7, (), 6)

@@ -32,6 +32,14 @@ def test_post_order_lists_each_node_once():
     assert post_order(3) == []
 
 
+def test_post_order_neither_lists_nor_enters_what_it_skips():
+    x, y = Var("x"), Var("y")
+    inner = Mul(x, x)
+    root = Add(inner, y)
+    assert post_order(root, skip={inner}) == [y, root]
+    assert post_order((root, x), skip={root}) == [x]
+
+
 def test_within_limits_what_is_listed_and_entered():
     box = Box(y)
     root = MakeTuple((x, box))

@@ -134,18 +134,19 @@ def test_a_call_runs_lane_by_lane_among_vector_code(dtype, takes_vectors):
 
 def test_a_lowering_sees_the_target_and_may_use_any_intrinsic():
     def lowering(call, target):
-        return ew.sin(*call.args) if target.has_fma else ew.cos(*call.args)
+        return ew.sin(*call.args) if target.has_fma else ew.remainder(*call.args, 0.5)
 
     module, data = module_of([X], ew.sqrt(X)), draw((37,))
     with ew.sqrt.set(ops.LOWERING, lowering, priority=1):
-        assert_close(fr.compile(module)(data), np.sin(data) if NATIVE.has_fma else np.cos(data))
-        for name, expected in (("x86-64-v3", ew.sin), ("portable", ew.cos)):
+        expected = np.sin(data) if NATIVE.has_fma else np.fmod(data, 0.5)
+        assert_close(fr.compile(module)(data), expected)
+        for name, left in (("x86-64-v3", []), ("portable", [ew.remainder])):
             lowered = after("lower_intrinsics", module, NAMED_TARGETS[name])
-            assert [op for op in (ew.sin, ew.cos, ew.sqrt) if calls_of(op, lowered)] == [expected]
+            assert [op for op in (ew.sin, ew.remainder, ew.sqrt) if calls_of(op, lowered)] == left
 
 
 def test_an_operator_with_no_lowering_is_named():
-    with ew.sin.set(LIBM, None, priority=1):
+    with ew.sin.set(LIBM, None, priority=1), ew.sin.set(ops.LOWERING, None, priority=1):
         with pytest.raises(UnsupportedError, match=r"sin has no lowering for f32.*test_calls.py"):
             fr.compile(module_of([X], ew.sin(X)))
 

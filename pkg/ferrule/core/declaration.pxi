@@ -30,6 +30,9 @@ cdef class Field:
     cdef bint is_required(self) noexcept:
         return self.default is MISSING and self.default_factory is None
 
+    cdef object default_value(self):
+        return self.default if self.default_factory is None else self.default_factory()
+
 
 def field(
     *,

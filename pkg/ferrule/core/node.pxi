@@ -45,7 +45,7 @@ cdef object construct(Layout cls, PyObject **args, size_t flagged_count, PyObjec
         if slot[0] == NULL:
             if each.is_required():
                 raise TypeError(f"{cls.__name__}() is missing the field {each.name!r}")
-            fill(slot, each.default if each.default_factory is None else each.default_factory())
+            fill(slot, each.default_value())
     return finish(cls, node, None)
 
 

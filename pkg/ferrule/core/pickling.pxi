@@ -38,7 +38,7 @@ def _unflatten(list records not None):
             for position, index in enumerate(record[1:]):
                 fill(item_at(<PyObject *>value, position), values[index])
         else:
-            for each, index in zip((<Layout>type(value)).fields.values(), record[1:]):
+            for each, index in zip(stored_fields(type(value), len(record) - 1), record[1:]):
                 fill(field_of(value, <Field>each), values[index])
     return values[0]
 
@@ -49,6 +49,29 @@ cdef object blank(tuple record):
     if record[0] is tuple:
         return PyTuple_New(count)
     cdef Layout cls = record[0]
-    if count != len(cls.fields):
+    cdef Field each
+    node = allocate(<TypeObject *>cls, 0)
+    for each in added_fields(cls, count):
+        fill(field_of(node, each), each.default_value())
+    return node
+
+
+cdef object stored_fields(Layout cls, Py_ssize_t count):
+    added = added_fields(cls, count)
+    fields = cls.fields.values()
+    return [each for each in fields if each not in added] if added else fields
+
+
+cdef list added_fields(Layout cls, Py_ssize_t count):
+    """Those that a class has gained since it was pickled with `count` fields.
+
+    They must have defaults, and be the last that it declares apart from derived ones.
+    """
+    cdef Py_ssize_t missing = len(cls.fields) - count
+    if missing == 0:
+        return []
+    given = [each for each in cls.fields.values() if (<Field>each).derive is None]
+    added = given[len(given) - missing:] if 0 < missing <= len(given) else []
+    if not added or any([(<Field>each).is_required() for each in added]):
         raise TypeError(f"{cls.__name__} has {len(cls.fields)} fields, but its pickle has {count}")
-    return allocate(<TypeObject *>cls, 0)
+    return added
