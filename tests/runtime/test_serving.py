@@ -136,7 +136,7 @@ def feed(adds, swaps):
     return {"x": [1, 2], "adds": adds, "swaps": swaps}
 
 
-@pytest.mark.parametrize("endless", [feed(FOREVER, 0)], ids=["adds"])
+@pytest.mark.parametrize("endless", [feed(FOREVER, 0), feed(0, FOREVER)], ids=["adds", "swaps"])
 def test_another_thread_cancels_one_run(loops, endless):
     cancel = threading.Event()
     with ThreadPoolExecutor(1) as pool:

@@ -43,6 +43,11 @@ class Builder:
         (body,) = self._open
         return Block(tuple(body))
 
+    @property
+    def written(self) -> tuple[Stmt, ...]:
+        """The statements of the innermost open block so far."""
+        return tuple(self._open[-1])
+
     def emit(self, statement: Stmt) -> None:
         """Appends a statement to the innermost open block."""
         self._open[-1].append(statement)

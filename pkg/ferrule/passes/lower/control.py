@@ -7,10 +7,14 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from ferrule.ir import (
+    AllocateConst,
     Builder,
+    Call,
+    Evaluate,
     Expr,
     GlobalVar,
     Load,
+    Stmt,
     Symbol,
     TensorType,
     as_expr,
@@ -18,6 +22,7 @@ from ferrule.ir import (
     i64,
 )
 from ferrule.ir import elementwise as ew
+from ferrule.ir.machine import TRACE, Named
 from ferrule.ops.control import Branches, Repetition
 from ferrule.passes.lower.sizes import Found, Stored
 
@@ -82,6 +87,19 @@ def lower_loop(
             if stack.heap is not None:
                 _append(b, stack, result, step, found)
         update(results)
+        if not _always_traces(b.written):  # A run can be stopped only where it is traced.
+            b.evaluate(Call(TRACE, (as_expr(0), as_expr(0)), Named("loop_step")))
+
+
+def _always_traces(statements: Sequence[Stmt]) -> bool:
+    pending = list(statements)
+    for statement in pending:
+        match statement:
+            case Evaluate(Call(op)) if op is TRACE:
+                return True
+            case AllocateConst(body=body):
+                pending += body.body
+    return False
 
 
 def _row(stack: Stored, step: Expr) -> Stored:

@@ -81,7 +81,7 @@ class Explorer:
                 vars(kernel)
                 | {
                     "boxes": boxes_of(call.span),
-                    "code": code[kernel.kernel],
+                    "code": code.get(kernel.kernel, self._history.intern("")),
                     "share": limits.share(kernel),
                 }
                 for call, kernel in zip(linkage.steps, kernels, strict=True)
