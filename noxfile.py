@@ -76,7 +76,7 @@ def systems(session: nox.Session) -> None:
 @nox.session
 def models(session: nox.Session) -> None:
     """Check real models, and time them beside ONNX Runtime, with their compiles."""
-    session.install("--no-deps", "silero-vad")  # Only its model file is read.
+    session.install("--no-deps", "silero-vad")  # It runs without torchaudio.
     needs = (*group("slow"), *BENCHMARK_NEEDS, "soundfile", "soxr")
     marked(session, "downloads and not cross", *needs, workers=0)
     engines = ["--engines", "ferrule", "onnxruntime", "--rounds=7"]

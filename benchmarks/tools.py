@@ -25,10 +25,13 @@ class Tool:
     requirements: tuple[str, ...]
     """All that the benchmarks' environment lacks, since dependencies are not followed."""
 
+    def folder(self) -> Path:
+        """Where the packages are, which are installed on first use."""
+        return cached(f"tools/{self.name}", self._install)
+
     def environment(self) -> dict[str, str]:
         """The variables that let a Python process import these packages."""
-        folder = cached(f"tools/{self.name}", self._install)
-        return {"PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
+        return {"PYTHONPATH": os.pathsep.join([str(self.folder()), *sys.path])}
 
     def _install(self, folder: Path) -> None:
         options = ("--quiet", "--no-deps", "--no-compile", "--target", folder)
@@ -51,6 +54,7 @@ TORCHVISION = Tool("torchvision", ("torchvision==0.28.0", "pillow"))
 """Transformers imports torchvision if it is there, which fails beside a CPU build of PyTorch."""
 TOKENIZERS = Tool("tokenizers", ("tokenizers>=1.0",))
 """The examples use this release, and Transformers an older one."""
+PIPER_TTS = Tool("piper-tts", ("piper-tts==1.8.0", "pathvalidate"))
 GENAI_VERSION = "0.18.0"
 GENAI = Tool("genai", (f"onnxruntime-genai=={GENAI_VERSION}",))
 

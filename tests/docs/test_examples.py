@@ -15,9 +15,12 @@ BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if p.exists() and BLOCK.search(p.read_text())], ids=lambda p: p.name
-)
+def case(page):
+    needs_torch = re.search(r"^import torch", page.read_text(), re.MULTILINE)
+    return pytest.param(page, id=page.name, marks=[pytest.mark.downloads] if needs_torch else [])
+
+
+@pytest.mark.parametrize("page", [case(p) for p in PAGES if BLOCK.search(p.read_text())])
 def test_examples_run(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     text, script = page.read_text(), ""
