@@ -2,7 +2,7 @@
 #ifndef FERRULE_DSP_H
 #define FERRULE_DSP_H
 
-#include "ferrule_scalar.h"
+#include "ferrule_cortex_m.h"
 
 /* The compiler widens each operand once for a whole tile. */
 FERRULE_INLINE int32_t ferrule_even_bytes(int32_t word) {
@@ -27,6 +27,13 @@ FERRULE_INLINE int32_t ferrule_dot_bytes(int32_t total, int32_t a, int32_t w) {
     return ferrule_dot_halves(total, ferrule_odd_bytes(a), ferrule_odd_bytes(w));
 }
 
+FERRULE_INLINE int32_t ferrule_multiply_high(int32_t a, int32_t b) {
+    int32_t high;
+    __asm__("smmulr %0, %1, %2" : "=r"(high) : "r"(a), "r"(b));
+    return high;
+}
+
 #define i32_dot_i8 ferrule_dot_bytes
+#define i32_multiply_high ferrule_multiply_high
 
 #endif

@@ -16,7 +16,7 @@
 
 /* The `fma` of a tile. Left to itself, GCC reads an operand from memory again for each product, or
  * moves the sums between registers until it must spill one. */
-#if defined(__aarch64__)
+#if defined(__aarch64__) || defined(__ARM_FEATURE_MVE)
 #define FERRULE_ACCUMULATE(a, b, sum) sum = vfmaq_f32(sum, a, b)
 #elif defined(__FMA__) || defined(__AVX512F__)
 #define FERRULE_ACCUMULATE(a, b, sum) __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
@@ -82,6 +82,16 @@ FERRULE_DEFINE_NATIVE(32, FERRULE_X86_FMA(__builtin_ia32_vfmaddps256),
 #include <arm_neon.h>
 FERRULE_DEFINE_NATIVE(16, vfmaq_f32(c, a, b), vsqrtq_f32(a), vbslq_f32(vcgtq_f32(a, b), a, b),
                       vbslq_f32(vcltq_f32(a, b), a, b))
+#define FERRULE_CASE_16(operation) FERRULE_CASE(16, operation)
+#elif defined(__ARM_FEATURE_MVE)
+#include <arm_mve.h>
+FERRULE_DEFINE_NATIVE(16, vfmaq_f32(c, a, b),
+                      ((ferrule_f32_16){sqrtf(a[0]), sqrtf(a[1]), sqrtf(a[2]), sqrtf(a[3])}),
+                      vpselq_f32(a, b, vcmpgtq_f32(a, b)), vpselq_f32(a, b, vcmpgtq_f32(b, a)))
+#define FERRULE_CASE_16(operation) FERRULE_CASE(16, operation)
+#elif defined(__wasm_simd128__)
+FERRULE_DEFINE_NATIVE(16, a * b + c, __builtin_wasm_sqrt_f32x4(a), __builtin_wasm_pmax_f32x4(b, a),
+                      __builtin_wasm_pmin_f32x4(b, a))
 #define FERRULE_CASE_16(operation) FERRULE_CASE(16, operation)
 #elif defined(__SSE2__) && !defined(__AVX2__)
 FERRULE_DEFINE_NATIVE(16, FERRULE_X86_FMA(__builtin_ia32_vfmaddps),

@@ -73,6 +73,14 @@
             FERRULE_BYTE_PRODUCT(T, a, w, 16) + FERRULE_BYTE_PRODUCT(T, a, w, 24)));               \
     }
 
+/* a * b / 2^32, to the nearest integer. */
+FERRULE_INLINE int32_t i32_multiply_high(int32_t a, int32_t b) {
+    return (int32_t)(((int64_t)a * b + INT64_C(0x80000000)) >> 32);
+}
+
+/* The nearest value that a signed byte holds. */
+FERRULE_INLINE int32_t i32_saturate(int32_t x) { return x < -128 ? -128 : x > 127 ? 127 : x; }
+
 FERRULE_DOT(i32_dot_u8, uint8_t)
 FERRULE_DOT(i32_dot_i8, int8_t)
 FERRULE_SIGNED(i8, int8_t, uint32_t)

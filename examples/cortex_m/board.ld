@@ -1,7 +1,7 @@
-/* Arm's MPS2 board with the AN386 image, a Cortex-M4, as QEMU has it. */
+/* Arm's MPS2 and MPS3 boards as QEMU has them. The command line says where each has its memory. */
 MEMORY {
-    FLASH (rx) : ORIGIN = 0x00000000, LENGTH = 4M
-    RAM (rw) : ORIGIN = 0x20000000, LENGTH = 4M
+    FLASH (rx) : ORIGIN = flash_start, LENGTH = 4M
+    RAM (rw) : ORIGIN = ram_start, LENGTH = 512K
 }
 
 ENTRY(reset)

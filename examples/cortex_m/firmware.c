@@ -1,14 +1,16 @@
-/* Runs the keyword spotter once. It prints the stack bytes used and the output's bits, in hex. */
-#include <string.h>
-
+/* Runs a model on each frame of a sample. It prints the ticks and the stack that this took, and
+ * then the outputs, as words in hex. sample.h has the frames, and names the outputs' type. */
 #include "board.h"
-#include "kws.h"
+#include "net.h"
 #include "sample.h"
 
-enum { WATCHED_WORDS = 4096, UNTOUCHED = 0x5eed5eed };
+enum { FRAMES = sizeof sample / sizeof sample[0], WATCHED_WORDS = 4096, UNTOUCHED = 0x5eed5eed };
 
-static _Alignas(KWS_ARENA_ALIGN) unsigned char arena[KWS_ARENA_BYTES];
-static float probabilities[CLASSES];
+static _Alignas(NET_ARENA_ALIGN) unsigned char arena[NET_ARENA_BYTES];
+static union {
+    output_element elements[OUTPUT_ELEMENTS];
+    uint32_t words[(OUTPUT_ELEMENTS * sizeof(output_element) + 3) / 4];
+} outputs[FRAMES];
 
 static void print_word(uint32_t word) {
     char text[] = "........\n";
@@ -16,24 +18,36 @@ static void print_word(uint32_t word) {
     board_print(text);
 }
 
+static int run(int frame) {
+#ifdef HAS_STATE
+    static net_state state;
+    return net_step(&state, arena, sample[frame].elements, outputs[frame].elements);
+#else
+    return net_run(arena, sample[frame].elements, outputs[frame].elements);
+#endif
+}
+
 int main(void) {
     volatile uint32_t *top;
     __asm__ volatile("mov %0, sp" : "=r"(top));
     for (int depth = 1; depth <= WATCHED_WORDS; depth++) top[-depth] = UNTOUCHED;
 
-    const int code = kws_run(arena, sample, probabilities);
-    if (code != 0) {
-        board_print(kws_error(code));
-        return 1;
+    const uint32_t start = board_ticks();
+    for (int frame = 0; frame < FRAMES; frame++) {
+        const int code = run(frame);
+        if (code != 0) {
+            board_print(net_error(code));
+            return 1;
+        }
     }
+    const uint32_t ticks = board_ticks() - start;
 
     uint32_t depth = WATCHED_WORDS;
     while (depth > 0 && *(top - depth) == UNTOUCHED) depth--;
+    print_word(ticks);
     print_word(4 * depth);
-    for (int i = 0; i < CLASSES; i++) {
-        uint32_t bits;
-        memcpy(&bits, &probabilities[i], sizeof bits);
-        print_word(bits);
+    for (int frame = 0; frame < FRAMES; frame++) {
+        for (size_t i = 0; i < sizeof outputs[0].words / 4; i++) print_word(outputs[frame].words[i]);
     }
     return 0;
 }

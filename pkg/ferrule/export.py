@@ -20,13 +20,17 @@ from ferrule.frontend.onnx.reading.files import OnnxSource
 from ferrule.frontend.sources import Choices, opened
 from ferrule.ir import Module
 from ferrule.ir.names import identifier
+from ferrule.passes.graph.fixed_point import requantize_in_integers
+from ferrule.passes.graph.float_layers import FloatLayer, float_layers, is_quantized
 from ferrule.passes.graph.outputs import Outputs
+from ferrule.passes.graph.quantized_io import Levels, with_quantized_io
 from ferrule.passes.graph.specialization import Dims, Params, Shapes
 from ferrule.passes.graph.state import StateChoice
 from ferrule.passes.loop.occupancy import fullest, tenants
 from ferrule.rewrite import Pass
 from ferrule.runtime.files import replacing
 from ferrule.target import Target
+from ferrule.target.embedded import is_microcontroller
 from ferrule.toolchain import Progress, resolve_target
 from ferrule.toolchain.weights import Blob
 
@@ -53,6 +57,8 @@ class Export:
         arena_bytes: For the largest sizes, or None if a dimension has no bound.
         stack_bytes: A bound for each thread, in optimised code.
         peak: What is in the arena when it is fullest. A dimension with no bound counts as 128.
+        float_layers: The layers of a quantised model that stayed in floating point. Other targets
+            than Cortex-M scale all sums in it, so there only products are listed.
     """
 
     files: tuple[str, ...]
@@ -61,6 +67,7 @@ class Export:
     arena_bytes: int | None
     stack_bytes: int
     peak: tuple[LiveTensor, ...]
+    float_layers: tuple[FloatLayer, ...] = ()
 
 
 def export_c(
@@ -80,6 +87,7 @@ def export_c(
     threads: int | None = None,
     allocator: bool = False,
     section: str | None = None,
+    quantized_io: bool = False,
     progress: Progress | None = None,
 ) -> Export:
     """Writes a model as C that needs nothing of Ferrule's. Other options are those of `compile`.
@@ -91,20 +99,29 @@ def export_c(
         allocator: Whether the caller's functions give the memory for sizes that depend on data.
             Otherwise each of those needs a bound.
         section: The linker section of the weights.
+        quantized_io: Whether a quantised model takes and gives bytes in place of floats. The
+            header then has their scales and zero points.
     """
     check_weights(weights)
     backends, cpu = resolve(backends), resolve_target(target)
     choices = Choices(dims or {}, shapes or {}, params or {}, outputs, state)
     module, carried = choices.apply(opened(source), tied=True)
+    levels: dict[str, Levels] = {}
+    if quantized_io:
+        module, levels = with_quantized_io(module, carried)
+    scales = {tensor: (own.scale, own.zero_point) for tensor, own in levels.items()}
     name = _default_name(module.name) if name is None else name
     threads = 1 if threads is None else threads
-    settings = Settings(name, cpu, threads, weights == "file", allocator, section)
+    settings = Settings(name, cpu, threads, weights == "file", allocator, section, scales)
 
     # A backend's symbols start with the module's name.
     module, peak = module.replace(name=name), list[LiveTensor]()
     steps = list(pipeline.for_export(module, backends, threads=threads, heap=allocator))
     planning = next(i for i, step in enumerate(steps) if step.__name__.startswith("plan_"))
     steps.insert(planning, _measuring(peak, settings))
+    in_float: list[FloatLayer] = []
+    if is_quantized(module):
+        steps.insert(steps.index(requantize_in_integers) + 1, _listing(in_float, cpu))
     with lowering_faults(source, backends):
         export = Folder(
             reporting_context(cpu, precision, len(steps), progress).run(module, steps),
@@ -132,6 +149,7 @@ def export_c(
         export.entry.arena_bytes,
         export.stack_bytes,
         tuple(peak),
+        tuple(in_float),
     )
 
 
@@ -149,6 +167,14 @@ def _measuring(peak: list[LiveTensor], settings: Settings) -> Pass:
         return module
 
     return measure_arena
+
+
+def _listing(found: list[FloatLayer], target: Target) -> Pass:
+    def list_float_layers(module: Module) -> Module:
+        found.extend(float_layers(module, only_products=not is_microcontroller(target)))
+        return module
+
+    return list_float_layers
 
 
 def _write(folder: Path, name: str, texts: Mapping[str, Iterable[str]]) -> None:

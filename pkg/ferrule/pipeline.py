@@ -9,6 +9,7 @@ from ferrule.ir import Module
 from ferrule.passes.graph.affine import fold_scales
 from ferrule.passes.graph.attention import recover_attention
 from ferrule.passes.graph.expand import decompose_composites, select_kernels, spell_out_quantization
+from ferrule.passes.graph.fixed_point import requantize_in_integers
 from ferrule.passes.graph.fusion import fuse
 from ferrule.passes.graph.layout import choose_layouts
 from ferrule.passes.graph.legacy import recover_quantization
@@ -22,12 +23,15 @@ from ferrule.passes.graph.simplify import simplify_graph
 from ferrule.passes.graph.typical import guess_sizes
 from ferrule.passes.graph.weights import narrow_weights, select_lookups, widen_weights
 from ferrule.passes.loop.division import use_plain_division
+from ferrule.passes.loop.in_place import overwrite_inputs
 from ferrule.passes.loop.intrinsics import lower_intrinsics
 from ferrule.passes.loop.memory import plan_bounded_memory, plan_memory
 from ferrule.passes.loop.narrow import store_narrow_as_bits
 from ferrule.passes.loop.sequence import sequence_expressions
+from ferrule.passes.loop.short_indices import shorten_indices
 from ferrule.passes.loop.standalone import drop_tracing, with_workers
 from ferrule.passes.loop.vectorization import vectorize
+from ferrule.passes.loop.widening import widen_in_memory
 from ferrule.passes.lower.graphs import lower_graphs
 from ferrule.passes.lower.kernels import lower_kernels
 from ferrule.passes.partition.flow import offloading, partitioning
@@ -70,6 +74,7 @@ _LOWERING: tuple[Pass, ...] = (
     decompose_composites,
     fold_scales,
     # After folding, which leaves one scale and one shift for a quantisation to absorb.
+    requantize_in_integers,
     fuse_requantization,
     # Before kernels are selected, as the tuned convolutions are all channels last.
     choose_layouts,
@@ -95,6 +100,7 @@ _LOOPS: tuple[Pass, ...] = (
     # Intrinsics expand after widening, so that a polynomial is built once, on vectors, and not
     # analysed lane by lane.
     vectorize,
+    widen_in_memory,
     lower_intrinsics,
 )
 # These give up the normal form that the simplifier reads, for one that suits C.
@@ -112,6 +118,7 @@ OPTIONAL = (
     "recover_composites",
     "recover_attention",
     "fold_scales",
+    "requantize_in_integers",
     "fuse_requantization",
     "choose_layouts",
     "guess_sizes",
@@ -141,11 +148,14 @@ def for_export(
     return (
         *_to_loops(module, backends),
         drop_tracing,
+        # While each kernel still stores its result by scalars, whose indices are easily compared.
+        overwrite_inputs,
         fix_workers,
         *_LOOPS,
         plan_memory if heap else plan_bounded_memory,
         fix_workers,
         *_SPELLING,
+        shorten_indices,
     )
 
 

@@ -28,6 +28,11 @@ __all__ = ["export_command"]
     is_flag=True,
     help="Get the memory for sizes that depend on data from the caller.",
 )
+@click.option(
+    "--quantized-io",
+    is_flag=True,
+    help="Take and give a quantised model's bytes, in place of floats.",
+)
 @json_option
 def export_command(
     source: ModelSource,
@@ -35,6 +40,7 @@ def export_command(
     name: str | None,
     section: str | None,
     allocator: bool,
+    quantized_io: bool,
     as_json: bool,
 ) -> None:
     """Write MODEL as a folder of C that needs nothing but a compiler.
@@ -53,6 +59,7 @@ def export_command(
             name=name,
             section=section,
             allocator=allocator,
+            quantized_io=quantized_io,
             progress=report,
             **source.options(),
         )
@@ -72,4 +79,7 @@ def export_command(
     print_rows(
         ("peak", f"{tensor.bytes:,} bytes, {tensor.name} ({', '.join(tensor.nodes)})")
         for tensor in export.peak
+    )
+    print_rows(
+        ("float", f"{', '.join(layer.nodes)}: {layer.reason}") for layer in export.float_layers
     )

@@ -25,6 +25,7 @@ from ferrule.ir import (
     GlobalVar,
     If,
     Let,
+    ScalarType,
     Schedule,
     Stmt,
     Storage,
@@ -32,8 +33,10 @@ from ferrule.ir import (
     Var,
     While,
     as_dim,
+    i32,
     show,
 )
+from ferrule.ir.machine import ShortIndex
 from ferrule.ir.spans import merge_spans
 
 CONTEXT = "const ferrule_context *context"
@@ -208,7 +211,8 @@ class FunctionWriter:
         """The left side of a variable's definition."""
         if var in self.spell.shared:
             return self.spell.place(var)
-        return declaration(var.type, self.spell.declare(var), const=const)
+        type_ = ScalarType(i32) if isinstance(var, ShortIndex) else var.type
+        return declaration(type_, self.spell.declare(var), const=const)
 
     def _local(self, var: Var) -> str:
         """Declares a buffer on the stack."""

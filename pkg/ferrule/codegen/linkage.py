@@ -107,10 +107,10 @@ class Linkage:
         self.offsets: dict[PoolEntry, int] = {}
         self.steps: dict[Call, tuple[int, Step]] = {}
         self.heap_blocks = 0
-        self._ids: dict[PoolEntry, int] = {}
+        self._arrays: dict[PoolEntry, str] = {}
         self._units: dict[StructuralKey, int] = {}
         self._end = 0
-        namer = CNamer(_ENTRY_POINTS.split())
+        namer = self._namer = CNamer(_ENTRY_POINTS.split())
         self.order = module.callees_first()
         self._c_names = {
             n: prefix + namer.fresh("run_model" if n == MAIN else n) for n in self.order
@@ -155,10 +155,11 @@ class Linkage:
                 routine.is_random |= callee.is_random
                 routine.codes[node] = len(routine.faults)
                 routine.faults += [Fault(node.span or f.span, f.message) for f in callee.faults]
-            case AllocateConst(_, data):
+            case AllocateConst(var, data):
                 routine.needs_context |= self.weights is Weights.MAPPED
                 if data not in self.offsets:
-                    self.offsets[data], self._ids[data] = self._end, len(self._ids)
+                    self.offsets[data] = self._end
+                    self._arrays[data] = self._namer.fresh(f"{var.name}_{len(self._arrays)}")
                     self._end += -(-data.array.nbytes // WEIGHT_ALIGNMENT) * WEIGHT_ALIGNMENT
                     if self.prefix:
                         self.names.add(self.array_name(data))
@@ -186,7 +187,7 @@ class Linkage:
 
     def array_name(self, data: PoolEntry) -> str:
         """The name of a constant that is an array of its own."""
-        return f"{self.prefix}weight_{self._ids[data]}"
+        return self.prefix + self._arrays[data]
 
     def weight(self, data: PoolEntry, c_type: str) -> str:
         """The address of a constant, as a pointer of a type."""

@@ -31,6 +31,10 @@ def _element_type(call: Call) -> Type:
     return ScalarType(call.args[0].dtype)
 
 
+class ShortIndex(Var):
+    """An index variable that is known to fit in 32 bits, as is all arithmetic on such alone."""
+
+
 class Lanes(Attrs):
     """The width of a vector."""
 

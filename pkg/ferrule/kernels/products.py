@@ -12,11 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.ir import Array, Dim, DType, Expr, f32, i32
+from ferrule.ir import Array, Dim, DType, Expr, cast, f32, i32
 from ferrule.ir.dtypes import bf16, i8, i16, u4, u8
+from ferrule.ir.machine import lane
 from ferrule.kernels.instructions import accumulate, helper
 from ferrule.kernels.operands import Operand
 from ferrule.target import Target
+from ferrule.target.embedded import is_microcontroller
 
 
 def _load_words(row: Operand, first: Dim, lanes: int) -> Expr:
@@ -97,12 +99,19 @@ def _has_bfloat16(target: Target) -> bool:
     return {16: "bf16", 64: "avx512bf16"}.get(target.vector_bytes) in target.features
 
 
+def _fma(target: Target, left: Expr, right: Expr, sums: Expr) -> Expr:
+    """A left word is the same in all lanes, and Helium takes it from a core register."""
+    if "mve" in target.features and sums.dtype is f32 and sums.lanes > 1:
+        return helper("accumulate_by", sums, right, lane(left, 0))
+    return accumulate(target, left, right, sums)
+
+
 def _add_halves(sums: Expr) -> Expr:
     return helper("add_halves", sums)
 
 
 # fmt: off
-FMA = Product("fma", f32, f32, f32, 1, lambda _: True, accumulate)
+FMA = Product("fma", f32, f32, f32, 1, lambda _: True, _fma)
 """It multiplies `f64` in the same way."""
 DOT_BF16 = Product("dot_bf16", bf16, bf16, f32, 2, _has_bfloat16, _dot("dot_bf16"))
 DOT_I16 = Product("dot_i16", i16, i8, i32, 2, _lacks_vnni, _dot("dot_i16"), _load_pairs, 0.5)
@@ -132,3 +141,53 @@ def byte_product(target: Target) -> Product:
 def activation_bytes(target: Target) -> DType:
     """The kind of bytes that a product takes on its left without a change of sign."""
     return choose_product(target, (u8, i8), (i8,)).left
+
+
+@dataclass(frozen=True)
+class CoreTile:
+    """A microcontroller's product of bytes, and the sums that its dozen core registers can hold."""
+
+    product: Product
+    places: int
+    filters: int
+
+
+def _load_byte(row: Operand, first: Dim, _: int) -> Expr:
+    return cast(row[first], i32)
+
+
+def _load_word(row: Operand, first: Dim, _: int) -> Expr:
+    return helper("load_word", row.address((first,)), dtype=i32, lanes=1)
+
+
+def _load_block(row: Operand, first: Dim, _: int) -> Expr:
+    return helper("load_block", row.address((first,)), dtype=i32, lanes=4)
+
+
+def _has(feature: str) -> Callable[[Target], bool]:
+    return lambda target: feature in target.features
+
+
+# fmt: off
+VMLAVA = Product("vmlava", i8, i8, i32, 16, _has("mve"), _dot("dot_across"), _load_block)
+SMLAD = Product("smlad", i8, i8, i32, 4, _has("dsp"), _dot("dot_i8"), _load_word)
+MULS = Product("muls", i8, u8, i32, 1, _has("thumb1"), _dot("multiply_add"), _load_byte)
+"""Only an unsigned byte can be loaded from a constant offset."""
+MLA = Product("mla", i8, i8, i32, 1, is_microcontroller, _dot("multiply_add"), _load_byte)
+# fmt: on
+
+CORE_TILES = {
+    tile.product.name: tile
+    for tile in (
+        CoreTile(VMLAVA, 1, 4),
+        CoreTile(SMLAD, 2, 2),
+        CoreTile(MULS, 1, 4),
+        CoreTile(MLA, 2, 3),
+    )
+}
+"""The quickest comes first."""
+
+
+def core_tile(target: Target) -> CoreTile:
+    """How a microcontroller multiplies bytes."""
+    return next(tile for tile in CORE_TILES.values() if tile.product.is_offered(target))

@@ -7,7 +7,8 @@ reaches. Each task takes a band of rows, and only at its start computes any that
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ferrule.arith import ceil_div, larger, smaller
@@ -75,6 +76,33 @@ def chain(
             sliding.emit(line[0] if line else result, ring[1] if ring else None, n, y)
             if after and line:
                 after.emit(result, line[1], n, y)
+
+
+def ring_rows(window: Window) -> int:
+    """How many rows `serial_chain` keeps for a window: a power of two, to need no division."""
+    return 1 << (window.reach(0) - 1).bit_length()
+
+
+def serial_chain(b: KernelBuilder, result: Result, stages: Sequence[Stage]) -> None:
+    """Any number of stages on one core. Each row is computed once, just before it is first read."""
+    rings = [
+        _ring(b, "ring", stage.type, ring_rows(reader.window))
+        for stage, reader in itertools.pairwise(stages)
+    ]
+
+    def rows(position: int, n: Dim, start: Dim, stop: Dim) -> None:
+        stage, source = stages[position], None
+        with b.loop("oy", stop, start=start) as y:
+            if position:
+                window, height = stage.window, stages[position - 1].type.shape[1]
+                end = window.source(0, y, 0) + window.reach(0)
+                done = where(ew.equal(y, 0), 0, end - window.strides[0])
+                rows(position - 1, n, larger(done, 0), smaller(end, height))
+                source = rings[position - 1][1]
+            stage.emit(rings[position][0] if position < len(rings) else result, source, n, y)
+
+    with b.loop("n", result.shape[0]) as n:
+        rows(len(rings), n, 0, result.shape[1])
 
 
 def _ring(b: KernelBuilder, name: str, type_: TensorType, rows: int) -> tuple[Result, Operand]:

@@ -12,13 +12,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from ferrule.arith import ceil_div, estimate, larger, simplify, smaller
-from ferrule.ir import Conditional, Dim, Expr, Schedule, Shape, as_expr, literal
+from ferrule.ir import Conditional, Dim, DType, Expr, Schedule, Shape, as_expr, literal
 from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import splat
 from ferrule.kernels.loops import chunks, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.reduction import Monoid
 from ferrule.kernels.window import Window, spatial_names
+from ferrule.target import Target
+from ferrule.target.embedded import is_microcontroller
 
 _WIDEST_TILE = 8
 _WIDEST_UNROLLED_WINDOW = 7
@@ -55,7 +57,7 @@ class SlidingRow:
     def emit(self, row: Shape) -> None:
         """Emits the row at an index of the batch and of each spatial axis but the last."""
         window, width = self.window, self.result.shape[-2]
-        tiles, tile = chunks(width, _WIDEST_TILE)
+        tiles, tile = chunks(width, _widest_tile(self.b.target, self.x.dtype))
         step, before = window.strides[-1] * tile, window.before[-1]
         span = (tile - 1) * window.strides[-1] + window.reach(-1)
         left = smaller(ceil_div(before, step), tiles)
@@ -100,6 +102,14 @@ class SlidingRow:
         schedule = Schedule.UNROLLED if short else Schedule.SERIAL
         last = self.b.loop(innermost, window.sizes[-1], schedule=schedule)
         return (*tap, loops.enter_context(last))
+
+
+def _widest_tile(target: Target, dtype: DType) -> int:
+    """A microcontroller has few registers, unless they are those of a scalar FPU."""
+    has_many = dtype.is_float and target.vector_registers > 2 * _WIDEST_TILE
+    if has_many or not is_microcontroller(target):
+        return _WIDEST_TILE
+    return 2 if "thumb1" in target.features else 4
 
 
 def depthwise(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ferrule.ir import Attribute, Call, Dim, Expr, Shape, Symbol
+from ferrule.ir import elementwise as ew
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.target import Target
 
@@ -31,6 +32,9 @@ FLOPS: Attribute[Callable[[Call], Dim] | None] = Attribute("arithmetic count", N
 
 LABEL: Attribute[Callable[[Call], str]] = Attribute("label", lambda call: call.op.name)
 """What a kernel's name says of the call."""
+
+ROLES: Attribute[Mapping[int, str]] = Attribute("roles of constants", {})
+"""By position, what the C calls a constant argument that is not a weight."""
 
 DEFINES: Attribute[Callable[[Call], tuple[Symbol, ...]]] = Attribute("defined sizes", lambda _: ())
 """The symbols that have a value only once the call has run."""
@@ -97,3 +101,9 @@ EPILOGUE: Attribute[bool] = Attribute("epilogue flag", default=True)
 
 LOWERING: Attribute[Callable[[Call, Target], Expr | None] | None] = Attribute("lowering", None)
 """A scalar or vector call in terms of ones that C can spell, or None if it is one already."""
+
+for _op in (ew.add, ew.subtract):
+    _op.set(ROLES, {0: "bias", 1: "bias"})
+ew.multiply.set(ROLES, {0: "scale", 1: "scale"})
+ew.divide.set(ROLES, {1: "scale"})
+ew.fma.set(ROLES, {1: "scale", 2: "bias"})

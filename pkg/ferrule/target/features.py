@@ -52,7 +52,8 @@ FEATURE_MACROS = {
         "sve": "__ARM_FEATURE_SVE",
         "sve2": "__ARM_FEATURE_SVE2",
     },
-    "arm": {"dsp": "__ARM_FEATURE_DSP", "fma": "__ARM_FEATURE_FMA"},
+    "arm": {"dsp": "__ARM_FEATURE_DSP", "fma": "__ARM_FEATURE_FMA", "mve": "__ARM_FEATURE_MVE"},
+    "wasm32": {"simd128": "__wasm_simd128__"},
     "generic": {},
 }
 """The extensions that a target can have. `csrc/ferrule_cpu.h` tests a 64-bit CPU for each."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ferrule.target.description import Target
+from ferrule.target.embedded import EMBEDDED_TARGETS
 
 __all__ = ["FULL_WIDTH", "NAMED_TARGETS"]
 
@@ -77,17 +78,7 @@ NAMED_TARGETS: Mapping[str, Target] = {
         _AARCH64,
         _armv8_2_with("dotprod"),
         _armv8_2_with("dotprod", "bf16"),
-        Target(
-            name="cortex-m4",
-            arch="arm",
-            vector_bytes=0,
-            vector_registers=32,
-            features=frozenset({"dsp", "fma"}),
-            flags=("-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"),
-            # It has no caches. These sizes keep the scratch memory of kernels small.
-            l1_bytes=32 * _KIB,
-            l2_bytes=32 * _KIB,
-        ),
+        *EMBEDDED_TARGETS,
         Target(
             name="portable",
             arch="generic",

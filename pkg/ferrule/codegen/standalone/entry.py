@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ferrule.arith import Analyzer, simplify, size_of, substitute_sizes
 from ferrule.codegen.functions import FunctionWriter
 from ferrule.codegen.interface import Interface, Port, computed
 from ferrule.codegen.standalone.settings import Settings
-from ferrule.ir import INDEX, Dim, Symbol, Var, as_expr
+from ferrule.codegen.standalone.weights import has_caches
+from ferrule.codegen.syntax import c_literal
+from ferrule.ir import INDEX, Dim, Symbol, Var, as_expr, f32, literal
+from ferrule.ir.names import Namer
 
 _EXAMPLE_CAPACITY = 1 << 16
 
@@ -64,6 +67,8 @@ class Entry:
         self.shape_definitions = writer.definitions(definitions, "    ")
         texts = dict(zip(known, map(self._spell.text, values), strict=True))
         self.outputs = [self._tensor(port, texts) for port in interface.outputs]
+        self.quantized = list(self._quantized(settings))
+        """For each tensor of levels: the start of its macros' names, its scale and its zero."""
         self.checks = writer.block(interface.checks, "    ")
 
         # C has no array of no elements, and an empty arena would look like a failure.
@@ -73,7 +78,14 @@ class Entry:
         self.arena_size = self._spell.text(value)
         most = Analyzer().interval(size)[1]
         self.arena_bytes = max(int(most), 1) if math.isfinite(most) else None
-        self.arena_alignment = 64 if settings.target.vector_bytes else 8
+        self.arena_alignment = 64 if has_caches(settings.target) else 8
+
+    def _quantized(self, settings: Settings) -> Iterator[tuple[str, str, int]]:
+        namer = Namer(())
+        for port in (*self._interface.inputs, *self._interface.outputs):
+            if levels := settings.quantized.get(self._interface.spec(port).name):
+                stem = namer.fresh(self._spell.name(port.data).upper())
+                yield stem, c_literal(literal(levels[0], f32)), levels[1]
 
     def _dimension(self, symbol: Symbol) -> Dimension:
         low, high = symbol.low, symbol.high

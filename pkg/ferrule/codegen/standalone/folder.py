@@ -23,17 +23,20 @@ from ferrule.codegen.units import unit_text
 from ferrule.ir import MAIN, Module
 from ferrule.runtime.formats import WEIGHTS_OFFSET, WeightFile
 from ferrule.runtime.state import State
+from ferrule.target import Target
+from ferrule.target.embedded import is_microcontroller
 from ferrule.target.features import FEATURE_MACROS
 
 _RELIED_ON = frozenset({
     "avx2", "avx512bf16", "avx512bw", "avx512f", "avx512vnni", "avxvnni", "bf16", "dotprod", "dsp",
-    "f16c", "fma", "neon",
+    "f16c", "fma", "mve", "neon", "simd128",
 })  # fmt: skip
 """The features that kernels are chosen by. A C compiler may or may not use the others."""
 _CAN_BUILD_POOL = (
     "(defined(__linux__) || defined(__APPLE__) || defined(_WIN32)) && \\\n"
     "    defined(__GNUC__) && __STDC_VERSION__ >= 201112L"
 )
+_CORTEX_M_HEADERS = (("mve", "ferrule_helium.h"), ("dsp", "ferrule_dsp.h"))
 _LONGEST_MESSAGE = 1000
 """Characters, so that a string stays within the 4,095 bytes that C99 promises."""
 
@@ -104,7 +107,7 @@ class Folder:
             f"{settings.name}_weights.h",
             *["ferrule_context.h"] * self._uses_context,
             *["ferrule_gnu.h"] * (not settings.target.is_portable),
-            "ferrule_dsp.h" if "dsp" in settings.target.features else "ferrule_scalar.h",
+            _helpers(settings.target),
         ]
 
     @property
@@ -154,6 +157,14 @@ class Folder:
             "blob_offset": WEIGHTS_OFFSET,
             "blob_bytes": WEIGHTS_OFFSET + blob.size,
         }
+
+
+def _helpers(target: Target) -> str:
+    """The header of the target's own instructions, which includes those of lesser targets."""
+    if not is_microcontroller(target):
+        return "ferrule_scalar.h"
+    headers = (header for feature, header in _CORTEX_M_HEADERS if feature in target.features)
+    return next(headers, "ferrule_cortex_m.h")
 
 
 def _templates() -> jinja2.Environment:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from ferrule.errors import InputError
 from ferrule.target import Target
@@ -34,6 +35,8 @@ class Settings:
     weight_file: bool
     allocator: bool
     section: str | None
+    quantized: Mapping[str, tuple[float, int]] = field(default_factory=dict)
+    """The scale and the zero point of each input and output that `quantized_io` made bytes."""
 
     def __post_init__(self) -> None:
         if not is_prefix(self.name):

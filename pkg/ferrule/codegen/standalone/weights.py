@@ -11,10 +11,17 @@ from ferrule.codegen.linkage import WEIGHT_ALIGNMENT, Linkage, Weights, needs_bi
 from ferrule.codegen.standalone.settings import Settings
 from ferrule.codegen.syntax import c_literal
 from ferrule.ir import Array, DType, Module, PoolEntry, literal, show
+from ferrule.target import Target
+from ferrule.target.embedded import is_microcontroller
 
 _MOST_BYTES_AS_ARRAYS = 1 << 18
 _BYTES_IN_A_FILE = 1 << 22
 """A compiler takes about 80 times as much memory as the arrays that it reads."""
+
+
+def has_caches(target: Target) -> bool:
+    """Whether a target is large, and reads vectors that had better not cross a cache line."""
+    return bool(target.vector_bytes) and not is_microcontroller(target)
 
 
 def placement(module: Module, settings: Settings) -> Weights:
@@ -22,7 +29,7 @@ def placement(module: Module, settings: Settings) -> Weights:
     if settings.weight_file:
         return Weights.MAPPED
     size = sum(array.nbytes for array in module.constants.values())
-    large = settings.target.vector_bytes and size > _MOST_BYTES_AS_ARRAYS
+    large = has_caches(settings.target) and size > _MOST_BYTES_AS_ARRAYS
     return Weights.LINKED if large else Weights.ARRAYS
 
 
@@ -58,7 +65,7 @@ def _declarator(linkage: Linkage, data: PoolEntry) -> str:
 
 def _definitions(linkage: Linkage, settings: Settings, members: list[PoolEntry]) -> Iterator[str]:
     # A kernel may read bytes four at a time.
-    alignment = WEIGHT_ALIGNMENT if settings.target.vector_bytes or linkage.units else 8
+    alignment = WEIGHT_ALIGNMENT if has_caches(settings.target) or linkage.units else 8
     attributes = [f"aligned({alignment})"] * (not settings.target.is_portable)
     attributes += [f'section("{settings.section}")'] if settings.section else []
     placed = f" __attribute__(({', '.join(attributes)}))" * bool(attributes)

@@ -31,11 +31,12 @@ from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.products import DOT_BF16, FMA, Product, activation_bytes, byte_product
 from ferrule.kernels.tiling import Tile, choose_tile
 from ferrule.kernels.window import Window
-from ferrule.ops.attributes import ACCESS, IMPLEMENT, Access
+from ferrule.ops.attributes import ACCESS, IMPLEMENT, ROLES, Access
 from ferrule.ops.convolution import Conv
 from ferrule.ops.declaration import expect, operator
 from ferrule.ops.joining import pad
 from ferrule.ops.narrow import KEEPS_NARROW
+from ferrule.ops.tuned.byte_convolution import byte_convolution
 from ferrule.ops.tuned.integer import Centered, integer_layer, left_operand, padding_byte
 from ferrule.ops.tuned.matmul import multiplies_bfloat16, product_dtype, upgraded
 from ferrule.ops.tuned.panels import Panels, joined_panels
@@ -43,6 +44,7 @@ from ferrule.ops.tuned.winograd import by_winograd
 from ferrule.ops.views import broadcast_to, move_axis, reshape, static, transpose
 from ferrule.ops.windows import Windowed
 from ferrule.target import Target
+from ferrule.target.embedded import is_microcontroller
 
 _SHALLOWEST_UNCOPIED = 32
 """With fewer channels, testing each tap for padding costs more than copying the input once."""
@@ -86,9 +88,14 @@ class ByteDepthwise(Windowed):
             x.astype(np.int32) - zero, weight
         )
 
-    def emit(
+    def emit(self, b: KernelBuilder, result: Result, *operands: Operand) -> None:
+        self.by_rows(b, result, *operands).emit_all()
+
+    def by_rows(
         self, b: KernelBuilder, result: Result, x: Operand, zero: Operand, weight: Operand
-    ) -> None:
+    ) -> sliding.SlidingRow:
+        """What emits each row of the result."""
+
         def widened(bytes_: Operand, offset: Expr | int) -> Operand:
             type_ = TensorType(self.sums, bytes_.shape)
             return Operand(type_, lambda at: cast(cast(bytes_[at], i32) - offset, self.sums))
@@ -99,7 +106,7 @@ class ByteDepthwise(Windowed):
 
         sums = Result(TensorType(self.sums, result.shape), write, result.cost)
         centred = widened(x, b.let("zero", zero[()]))
-        sliding.depthwise(b, sums, centred, widened(weight, 0), self.window).emit_all()
+        return sliding.depthwise(b, sums, centred, widened(weight, 0), self.window)
 
 
 @operator("packed_conv")
@@ -156,6 +163,7 @@ def _access(call: Call, _: int) -> Access:
 
 PackedConv.op.set(ACCESS, _access)
 PackedConv.op.set(KEEPS_NARROW, True)
+ByteDepthwise.op.set(ROLES, {1: "zero_point"})
 
 
 def _implement(call: Call, target: Target) -> Expr | None:
@@ -171,8 +179,9 @@ def _implement(call: Call, target: Target) -> Expr | None:
     window, groups = conv.window, conv.groups
     if channels == 1 and groups > 1:
         return _depthwise(window, x, weight)
-    # Winograd's weights take four times the room, which those who want scalar code seldom have.
-    may_transform = target.vector_bytes and groups == 1 and x.dtype is f32
+    # Winograd's weights take four times the room, which small machines seldom have.
+    has_room = target.vector_bytes and not is_microcontroller(target)
+    may_transform = has_room and groups == 1 and x.dtype is f32
     if may_transform and isinstance(weight, Constant):
         fast = by_winograd(target, window, x, weight.array)
         if fast is not None:
@@ -227,16 +236,18 @@ def _on_bytes(target: Target, conv: Conv, operand: Expr, weight: Expr) -> Expr |
         return None
     x, window, groups = left_operand(target, given), conv.window, conv.groups
     channels, product = weight.array.shape[1], byte_product(target)
-    spare = -channels % product.group
+    spare, is_small = -channels % product.group, is_microcontroller(target)
     fits_bytes = np.array_equal(weight.array, weight.array.astype(np.int8))
     fits_a_float = np.abs(weight.array).reshape(len(weight.array), -1).sum(1).max() * 255 < 2**24
     if groups > 1 and groups == len(weight.array) and channels == 1 and fits_bytes:
         # Vector units multiply floats faster than words.
-        sums = f32 if fits_a_float and target.vector_bytes else i32
+        dtype = f32 if fits_a_float and target.vector_bytes and not is_small else i32
         taps = constant(np.moveaxis(weight.array[:, 0], 0, -1), i8)
         stored = given.stored_as(activation_bytes(target))
         zero = cast(padding_byte(stored), i32)
-        return ByteDepthwise(window, sums, channels_last=True)(stored.data, zero, taps)
+        return ByteDepthwise(window, dtype, channels_last=True)(stored.data, zero, taps)
+    if is_small and (sums := byte_convolution(target, conv, given, weight.array)) is not None:
+        return sums
     if groups > 1 and (spare or not fits_bytes):
         return cast(conv(cast(operand, f32), cast(weight, f32)), i32) if fits_a_float else None
     data = _padded_for(product, window, x.data, padding_byte(x))

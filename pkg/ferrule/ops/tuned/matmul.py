@@ -32,6 +32,7 @@ from ferrule.ops.declaration import Operator, expect, operator
 from ferrule.ops.joining import pad
 from ferrule.ops.narrow import KEEPS_NARROW
 from ferrule.ops.products import Matmul
+from ferrule.ops.tuned.byte_convolution import byte_matmul
 from ferrule.ops.tuned.encoded import encoded_product, halves_under
 from ferrule.ops.tuned.integer import Centered, integer_layer, left_operand
 from ferrule.ops.tuned.panels import Panels, joined_panels
@@ -39,6 +40,7 @@ from ferrule.ops.views import broadcast_to, reshape, static
 from ferrule.ops.weights import is_narrow_weight, weight_array
 from ferrule.rewrite import PassContext
 from ferrule.target import Target
+from ferrule.target.embedded import is_microcontroller
 
 
 @operator("packed_matmul")
@@ -87,7 +89,7 @@ def _may_stream(target: Target, left: DType, weights: Shape) -> bool:
     """Whether a product with few rows would be bound by memory, and has a kernel for that."""
     size = size_of(weights)
     is_large = isinstance(size, int) and size * left.bytes > target.l2_bytes // 2
-    return is_large and left is f32 and target.vector_bytes > 0
+    return is_large and left is f32 and target.vector_bytes > 0 and not is_microcontroller(target)
 
 
 def _access(call: Call, _: int) -> Access:
@@ -157,6 +159,8 @@ def _on_bytes(target: Target, a: Expr, b: Expr) -> Expr | None:
     given, is_known = Centered.match(a), isinstance(b, Constant) or is_narrow_weight(b)
     if given is None or not is_known or b.rank != 2 or 0 in b.shape:
         return None
+    if is_microcontroller(target):
+        return byte_matmul(target, given, weight_array(b))
     x, product = left_operand(target, given), byte_product(target)
 
     def layer(signed: Array) -> Expr:

@@ -9,7 +9,10 @@ from ferrule.kernels import sliding
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.rows import RowKernel
 from ferrule.ops.pooling import Pool
-from ferrule.ops.tuned.convolution import Depthwise, PackedConv
+from ferrule.ops.tuned.byte_convolution import ByteConv
+from ferrule.ops.tuned.convolution import ByteDepthwise, Depthwise, PackedConv
+from ferrule.rewrite import PassContext
+from ferrule.target.embedded import is_microcontroller
 
 ROW_KERNEL: Attribute[Callable[[Call], RowKernel | None]] = Attribute("row kernel", lambda _: None)
 """How to compute a call on `[n, height, width, channels]` one row at a time."""
@@ -44,6 +47,21 @@ def _contraction(call: Call) -> RowKernel | None:
     return RowKernel(window, False, emit) if call.rank == 4 and not window.is_padded else None
 
 
+def _on_bytes(call: Call) -> RowKernel | None:
+    attrs = call.attrs
+    assert isinstance(attrs, ByteConv | ByteDepthwise)
+    if isinstance(attrs, ByteConv):
+        return RowKernel(attrs.window, True, attrs.emit_row)
+
+    def emit(b: KernelBuilder, result: Result, operands: list[Operand], n: Dim, y: Dim) -> None:
+        attrs.by_rows(b, result, *operands).emit((n, y))
+
+    is_chained = call.rank == 4 and is_microcontroller(PassContext.current().target)
+    return RowKernel(attrs.window, True, emit) if is_chained else None
+
+
+ByteConv.op.set(ROW_KERNEL, _on_bytes)
+ByteDepthwise.op.set(ROW_KERNEL, _on_bytes)
 Depthwise.op.set(ROW_KERNEL, _sliding)
 Pool.op.set(ROW_KERNEL, _sliding)
 PackedConv.op.set(ROW_KERNEL, _contraction)

@@ -21,6 +21,7 @@ from ferrule.ir import (
     Tuple,
     TupleItem,
     Var,
+    i32,
     pack,
     transform,
     unpack,
@@ -28,7 +29,7 @@ from ferrule.ir import (
 from ferrule.ir import elementwise as ew
 from ferrule.ir.names import Namer, identifier
 from ferrule.ir.spans import merge_spans
-from ferrule.ops.attributes import CONTROL, LABEL, SAME_BYTES
+from ferrule.ops.attributes import CONTROL, FLOPS, LABEL, ROLES, SAME_BYTES
 from ferrule.ops.control import split_body, with_sizes
 from ferrule.ops.views import Copy
 from ferrule.passes.graph.dataflow import attribute, defined_sizes
@@ -140,17 +141,18 @@ def _outline(members: list[Call]) -> tuple[str, Function, list[Expr]]:
     for member in members:
         if not (has_kernel(member) or is_pointwise(member)):
             raise UnsupportedError(f"{member.op.name} has no lowering (at {member.span})")
-        for arg in member.args:
+        for position, arg in enumerate(member.args):
             if arg not in inner and not isinstance(arg.type, ScalarType):
-                inner[arg] = params[arg] = Var(_role(arg, member, first=not params), arg.type)
+                role = _role(member, position, first=not params)
+                inner[arg] = params[arg] = Var(role, arg.type)
         inner[member] = map_children(member, lambda arg: inner.get(arg, arg), within=Expr)
     group = Function((), tuple(params.values()), inner[members[-1]], fused=True)
     return _name(members), group, list(params)
 
 
-def _role(value: Expr, user: Call, *, first: bool) -> str:
-    if isinstance(value, Constant):
-        return {ew.add: "bias", ew.multiply: "scale"}.get(user.op, "weight")  # type: ignore[call-overload,no-any-return]
+def _role(user: Call, position: int, *, first: bool) -> str:
+    if isinstance(user.args[position], Constant):
+        return attribute(user, ROLES).get(position, "weight")
     return "x" if first or user.op is not ew.add else "residual"
 
 
@@ -165,6 +167,8 @@ def _name(members: list[Call]) -> str:
 
 
 def _narrows(members: list[Call]) -> bool:
-    """Whether floats end up as bytes."""
+    """Whether floats or the sums of a product end up as bytes."""
     dtypes = [member.dtype for member in members if isinstance(member.type, TensorType)]
-    return any(d.is_float for d in dtypes) and dtypes[-1].is_integer and dtypes[-1].bits == 8
+    has_sums = any(attribute(member, FLOPS) and member.dtype is i32 for member in members)
+    is_wide = has_sums or any(dtype.is_float for dtype in dtypes)
+    return is_wide and dtypes[-1].is_integer and dtypes[-1].bits == 8

@@ -18,11 +18,22 @@ from ferrule.arith import estimate, size_of
 from ferrule.core import structural_equal
 from ferrule.ir import ELEMENTWISE, Call, Effect, Expr, TensorType, buffer
 from ferrule.kernels.operands import Operand
-from ferrule.kernels.rows import RowKernel
-from ferrule.ops.attributes import ACCESS, ELEMENT, EPILOGUE, KERNEL, MOVES_TO, VIEW, Access
+from ferrule.kernels.rows import RowKernel, ring_rows
+from ferrule.ops.attributes import (
+    ACCESS,
+    ELEMENT,
+    EPILOGUE,
+    KERNEL,
+    MOVES_TO,
+    SAME_BYTES,
+    VIEW,
+    Access,
+)
 from ferrule.ops.tuned.rows import ROW_KERNEL
 from ferrule.passes.graph.dataflow import attribute, tensor_calls, uses_of
+from ferrule.passes.graph.row_chains import Step, passed_by_row
 from ferrule.rewrite import PassContext
+from ferrule.target.embedded import is_microcontroller
 
 # These bound the size of a kernel's C, and the depth to which lowering it recurses.
 _LONGEST_EPILOGUE = 32
@@ -103,7 +114,10 @@ class _Planner:
                     self._inlined.add(call)
                     self._producers.update(site.path[0] for site in sites)
                     self._depth[call] = 1 + max(self._depth.get(u, 0) for u, _ in self._uses[call])
-        self._chain_rows()
+        if is_microcontroller(PassContext.current().target):
+            self._chain_for_memory()
+        else:
+            self._chain_rows()
         return [call for call in self._calls if call not in self._inlined]
 
     def _chain_rows(self) -> None:
@@ -123,6 +137,35 @@ class _Planner:
                 self._inlined.add(root)
             elif consumer.slides and not producer.slides:
                 self._inlined.add(root)
+
+    def _chain_for_memory(self) -> None:
+        """Joins any layers that can go by rows, where the images between them set the peak."""
+        stored = [call for call in self._calls if call not in self._inlined]
+        position: dict[Expr, int] = {call: step for step, call in enumerate(stored)}
+        last: dict[Expr, int] = {}
+        for call in reversed(self._calls):
+            users = (user for user, _ in self._uses[call])
+            readers = (
+                last[u] if u in self._inlined or attribute(u, SAME_BYTES) else position.get(u, 0)
+                for u in users
+            )
+            last[call] = max([position.get(call, 0), *readers])
+        kernels = {root: kernel for kernel, root in self._roots.items()}
+
+        def step(root: Call) -> Step:
+            if not isinstance(root.type, TensorType) or attribute(root, SAME_BYTES):
+                return Step(0, last[root], None)
+            size = 0 if root is self._body else estimate(size_of(root.shape)) * root.dtype.bytes
+            match self._uses[root]:
+                case [(user, 0)] if root in kernels and row_kernel(kernels[root]):
+                    reader = row_kernel(user)
+                    is_next = position.get(self._roots.get(user, root)) == position[root] + 1
+                    if is_next and reader and (reader.slides or reader.window.is_pointwise):
+                        row = estimate(size_of(root.shape[2:])) * root.dtype.bytes
+                        return Step(size, last[root], row * ring_rows(reader.window))
+            return Step(size, last[root], None)
+
+        self._inlined.update(stored[i] for i in passed_by_row(list(map(step, stored))))
 
     def _claim_epilogue(self, kernel: Call) -> None:
         """Follows users in order, and keeps them up to the last at which one value is live."""
@@ -153,6 +196,8 @@ class _Planner:
         match self._uses[value]:
             case [(Call() as user, position)] if has_kernel(user):
                 return attribute(user, ACCESS)(user, position) is Access.ONCE
+            case [(Call() as user, _)] if attribute(user, ELEMENTWISE):
+                return not value.dtype.is_float and structural_equal(user.shape, value.shape)
         return False
 
     def _frame(self, call: Call, frames: dict[Expr, Expr]) -> Expr | None:

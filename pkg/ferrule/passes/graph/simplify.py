@@ -37,7 +37,7 @@ from ferrule.ops.declaration import permuted
 from ferrule.ops.folding import fold, value_of
 from ferrule.ops.views import canonical
 from ferrule.passes.graph.dataflow import attribute, number
-from ferrule.rewrite import rewrite, rule
+from ferrule.rewrite import rewrite, rule, used_once
 
 
 def fold_constants(module: Module) -> Module:
@@ -115,6 +115,16 @@ def _drop_identity(call: Call) -> Expr | None:
     x, c = call.args
     identity = {ew.add: -0.0, ew.subtract: 0.0}.get(call.op, 1.0)  # type: ignore[call-overload]
     return _if_same_type(call, x) if structural_equal(c, literal(identity, call.dtype)) else None
+
+
+@rule(ew.add)
+def _merge_integer_constants(call: Call) -> Expr | None:
+    """(x - a) + b -> x + (b - a), for integers. A zero point's correction then joins the bias."""
+    match call.args:
+        case (Call(ew.add | ew.subtract, (x, Constant() as a)) as inner, Constant() as b):
+            if call.dtype.is_integer and a.shape[-1:] == b.shape[-1:] and used_once(inner):
+                return x + inner.replace(args=(b, a)) if a.array.size == b.array.size else None
+    return None
 
 
 @rule(ew.divide)
@@ -208,6 +218,7 @@ SIMPLIFICATIONS = (
     _constant_last,
     _drop_identity,
     _subtract_constant,
+    _merge_integer_constants,
     _divide_by_power_of_two,
     _small_power,
     _relu_twice,

@@ -143,7 +143,7 @@ class _Lowering:
         places = [self._place(call, position, y, found) for position, y in enumerate(unpack(call))]
         sizes, tensors = split_arguments(call.args)
         inline = functools.partial(self._inline, sizes)
-        with self._arguments(tensors) as args:
+        with self._arguments(tensors, self._roles(call, len(tensors))) as args:
             match attrs:
                 case Sizes():
                     found.read(args[0].data)
@@ -170,17 +170,24 @@ class _Lowering:
         name = call.op.name.removeprefix("byte_").partition("_")[0]
         return Stored(self._b.scratch(f"{name}_out", type_.dtype, *type_.shape), type_)
 
+    def _roles(self, call: Call, count: int) -> list[str]:
+        """What to call each of the tensors that `call` takes, should it be a constant."""
+        callee = self._functions.get(call.op.name) if isinstance(call.op, GlobalVar) else None
+        is_kernel = isinstance(callee, Function) and callee.fused
+        return [p.name for p in callee.params] if callee and is_kernel else ["weight"] * count
+
     @contextmanager
-    def _arguments(self, tensors: Sequence[Expr]) -> Iterator[list[Stored]]:
+    def _arguments(self, tensors: Sequence[Expr], roles: Sequence[str]) -> Iterator[list[Stored]]:
         """A block in which each tensor has an address."""
         with ExitStack() as constants:
 
-            def address(value: Expr) -> Expr:
+            def address(value: Expr, role: str) -> Expr:
                 if isinstance(owner := storage_of(value), Constant):
-                    return constants.enter_context(self._b.constant("weight", owner.data))
+                    return constants.enter_context(self._b.constant(role, owner.data))
                 return self._buffers[_slot(value)]
 
-            yield [Stored(address(x), TensorType(x.dtype, x.shape)) for x in tensors]
+            named = zip(tensors, roles, strict=True)
+            yield [Stored(address(x, role), TensorType(x.dtype, x.shape)) for x, role in named]
 
     def _invoke(self, call: Call, args: Sequence[Expr]) -> None:
         if not isinstance(call.op, GlobalVar):

@@ -25,12 +25,13 @@ from ferrule.ir import (
 from ferrule.ir.spans import merge_spans
 from ferrule.kernels.elementwise import copy
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.kernels.rows import Stage, chain
+from ferrule.kernels.rows import Stage, chain, serial_chain
 from ferrule.ops.attributes import ACCESS, KERNEL, MOVES_TO, Access
 from ferrule.passes.graph.dataflow import attribute, tensor_calls
 from ferrule.passes.graph.fusion_plan import has_kernel, indexed, row_kernel
 from ferrule.passes.loop.intrinsics import instruction_count
 from ferrule.rewrite import PassContext
+from ferrule.target.embedded import is_microcontroller
 
 
 def lower_kernels(module: Module) -> Module:
@@ -73,6 +74,9 @@ class _Lowering:
 
     def _emit_chain(self, kernels: list[Call], output: Result) -> None:
         ends = [*(kernel.args[0] for kernel in kernels[1:]), self._function.body]
+        if is_microcontroller(self._b.target):
+            serial_chain(self._b, output, list(map(self._stage, kernels, ends)))
+            return
         stages: list[Stage | None] = [None, *map(self._stage, kernels, ends), None]
         middle = next(i for i, k in enumerate(kernels, 1) if (r := row_kernel(k)) and r.slides)
         before, sliding, after = stages[middle - 1 : middle + 2]
@@ -93,8 +97,11 @@ class _Lowering:
 
     def _arguments(self, kernel: Call) -> list[Operand]:
         access = attribute(kernel, ACCESS)
+        # A ring of rows has no strides, and goes only to kernels that can do without.
         return [
-            operand.by_strides() if access(kernel, position) is Access.STRIDED else operand
+            operand.by_strides()
+            if access(kernel, position) is Access.STRIDED and operand.strides is not None
+            else operand
             for position, operand in enumerate(map(self._operand, kernel.args))
         ]
 
