@@ -37,6 +37,12 @@ def test_the_builder_fills_between_the_root_and_the_inputs(x):
     assert filled.args[0].args[0] is outside
 
 
+def test_the_builder_takes_given_spans():
+    assert SIBuilder(A, [TENSOR]).fill(ew.exp(TENSOR)).span == A
+    assert tuple(SIBuilder([B, None, A]).fill(ew.exp(TENSOR)).span) == (B, A)
+    assert tuple(SIBuilder([at(C, ew.exp, TENSOR), A]).span) == (A, C)
+
+
 def test_the_builder_fills_statements():
     y = ir.buffer("y", ir.f32, (2,), writable=True)
     old = [ir.Store(y, ir.as_expr(i), SCALAR, span=span) for i, span in enumerate((A, B))]

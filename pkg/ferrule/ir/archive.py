@@ -95,6 +95,8 @@ def _record(value: object, parts: dict[str, int]) -> object:
     match value:
         case Node():
             return {"node": class_name(type(value)), "fields": parts}
+        case SequentialSpan():  # A support span too, since the passes find those again.
+            return {"span": SequentialSpan.__name__, "fields": parts}
         case Span() if type(value) in SPAN_CLASSES.values():
             return {"span": type(value).__name__, "fields": parts}
         case tuple():

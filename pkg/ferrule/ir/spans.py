@@ -96,7 +96,7 @@ class SequentialSpan(Span):
         return hash(self.spans)
 
     def __reduce__(self) -> tuple[type[SequentialSpan], tuple[tuple[Span, ...]]]:
-        return SequentialSpan, (self.spans,)
+        return type(self), (self.spans,)
 
     def __repr__(self) -> str:
         return f"SequentialSpan({self.spans!r})"
@@ -105,11 +105,24 @@ class SequentialSpan(Span):
         return " + ".join(map(str, self.spans))
 
 
+class SupportSpan(SequentialSpan):
+    """The places that a call only serves, as a reshape serves the product that computes a MatMul.
+
+    It gives way when it is merged with any other kind of span. So a kernel that takes in such a
+    call is not said to compute those places.
+    """
+
+    __slots__ = ()
+
+
 def merge_spans(spans: Iterable[Span | None]) -> Span | None:
-    """The simplest span that holds all of `spans`."""
+    """The simplest span that holds all of `spans`, less the support spans if there are others."""
     # Hashing a sequence would flatten it, so those are told apart by identity.
     distinct = {id(s) if isinstance(s, SequentialSpan) else s: s for s in spans if s is not None}
-    parts = tuple(distinct.values())
+    parts = tuple(span for span in distinct.values() if not isinstance(span, SupportSpan))
+    if not parts and len(distinct) > 1:
+        return SupportSpan(distinct.values())
+    parts = parts or tuple(distinct.values())
     return SequentialSpan(parts) if len(parts) > 1 else next(iter(parts), None)
 
 

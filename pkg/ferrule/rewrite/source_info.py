@@ -43,15 +43,20 @@ class SIBuilder:
     """The source information builder: collects a subgraph's spans, and fills them into another.
 
     Args:
-        root: The node that is to be replaced, or several.
+        root: The node that is to be replaced, or several. Spans may be given in place of nodes.
         inputs: Where the subgraph ends. These and all that they use keep their own spans.
     """
 
-    def __init__(self, root: Node | Iterable[Node], inputs: Iterable[Node] = ()) -> None:
+    def __init__(
+        self, root: Node | Span | Iterable[Node | Span | None], inputs: Iterable[Node] = ()
+    ) -> None:
         self._inputs = frozenset(inputs)
-        inside = subgraph([root] if isinstance(root, Node) else root, self._inputs.__contains__)
-        self.span: Span | None = merge_spans(n.span for n in inside if isinstance(n, Call | Stmt))
-        """The spans of the subgraph's calls and statements, producers first."""
+        parts = [root] if isinstance(root, Node | Span) else list(root)
+        given = [part for part in parts if isinstance(part, Span)]
+        inside = subgraph([n for n in parts if isinstance(n, Node)], self._inputs.__contains__)
+        found = [node.span for node in inside if isinstance(node, Call | Stmt)]
+        self.span: Span | None = merge_spans((*given, *found))
+        """The given spans, then those of the subgraph's calls and statements, producers first."""
 
     def fill(self, replacement: N) -> N:
         """`replacement` with the span on each call and statement between it and the inputs."""
