@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 from ferrule.arith import is_index
-from ferrule.core import StructuralKey, free_variables
+from ferrule.core import StructuralKey, free_variables, map_children
 from ferrule.ir import (
     Builder,
     Call,
@@ -16,7 +16,7 @@ from ferrule.ir import (
     Var,
     call_extern,
     index,
-    transform,
+    post_order,
 )
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import u64
@@ -45,11 +45,14 @@ class _Divider(Simplifier):
         super().__init__()
         self.reciprocals = Builder()
         self._symbols = symbols
+        self._done: dict[Expr, Expr] = {}
         self._known: dict[StructuralKey, Var] = {}
 
     def finish(self, value: Expr) -> Expr:
-        result: Expr = transform(value, self._divide, within=Expr)
-        return result
+        done = self._done
+        for node in post_order(value, Expr, skip=done):
+            done[node] = self._divide(node, map_children(node, done.__getitem__, within=Expr))
+        return done[value]
 
     def _divide(self, old: Expr, new: Expr) -> Expr:
         match old, new:

@@ -107,28 +107,30 @@ def effect_of(value: Expr) -> Effect:
 def remove_unused(body: Block) -> Block:
     """Drops values that no one reads, local arrays that are only written, and empty loops."""
     while True:
-        nodes = post_order(body)
-        read: set[object] = set()
-        for node in nodes:
-            match node:
-                case Let(_, value):
-                    read.update(post_order(value))
-                case Store(Buffer(), at, value, count):
-                    read.update(post_order((at, value, count)))
-                case Allocate(buffer):
-                    read.update(post_order(buffer.type))
-                case For(_, start, stop):
-                    read.update(post_order((start, stop)))
-                case If(value) | While(value) | Check(value) | Evaluate(value):
-                    read.update(post_order(value))
-                case Store():
-                    read.update(post_order(node))
-        local = {node.buffer for node in nodes if isinstance(node, Allocate)}
-        written = {node.buffer for node in nodes if isinstance(node, Store)}
+        statements = post_order(body, within=Stmt)
+        read: set[object] = set(post_order(tuple(map(_operands, statements))))
+        local = {node.buffer for node in statements if isinstance(node, Allocate)}
+        written = {node.buffer for node in statements if isinstance(node, Store)}
         pruned = _prune(body, read | (written - local))
         if pruned is body:
             return body
         body = pruned
+
+
+def _operands(statement: Stmt) -> object:
+    """What a statement reads, as a node or a tuple."""
+    match statement:
+        case Store(Buffer(), at, value, count):
+            return at, value, count
+        case Let(_, value) | If(value) | While(value) | Check(value) | Evaluate(value):
+            return value
+        case For(_, start, stop):
+            return start, stop
+        case Allocate(buffer):
+            return buffer.type
+        case Store():
+            return statement
+    return ()
 
 
 def _prune(block: Block, used: set[object]) -> Block:
