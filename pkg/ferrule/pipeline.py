@@ -8,6 +8,7 @@ from ferrule.backends import Backend
 from ferrule.ir import Module
 from ferrule.passes.graph.affine import fold_scales
 from ferrule.passes.graph.attention import recover_attention
+from ferrule.passes.graph.attribution import mark_supporting_calls
 from ferrule.passes.graph.expand import decompose_composites, select_kernels, spell_out_quantization
 from ferrule.passes.graph.fixed_point import requantize_in_integers
 from ferrule.passes.graph.fusion import fuse
@@ -45,6 +46,8 @@ _CHECKS: tuple[Pass, ...] = (
     verify,
     # First, while every call of the source is there to say what it needs of the open sizes.
     collect_requirements,
+    # Before any two calls are merged, and again after the passes that make new views.
+    mark_supporting_calls,
 )
 _SIMPLIFICATION: tuple[Pass, ...] = (
     # Before anything is folded, which would turn an older module's quantised weights into floats.
@@ -78,6 +81,7 @@ _LOWERING: tuple[Pass, ...] = (
     fuse_requantization,
     # Before kernels are selected, as the tuned convolutions are all channels last.
     choose_layouts,
+    mark_supporting_calls,
     simplify_graph,
     # The cost models below need a number for each open size.
     guess_sizes,
@@ -86,6 +90,7 @@ _LOWERING: tuple[Pass, ...] = (
     # After the products, whose panels a tied table is read from.
     select_lookups,
     spell_out_quantization,
+    mark_supporting_calls,
     eliminate_common_subexpressions,
     fuse,
     share_kernels,

@@ -79,6 +79,16 @@ def test_open_batch_height_and_width(target):
     )
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_channels_stay_apart_in_rows_of_any_open_width(seed):
+    rng, channels = random.Random(seed), (7, 112, 180)[seed]
+    window = random_window(rng, 2)
+    x = ir.tensor("x", ir.f32, (1, channels, window.reach(0) + 1, ir.Symbol("w")))
+    y = ops.conv(x, weights(channels, 1, *window.sizes), window, groups=channels)
+    widths = [{"w": window.reach(1) + more} for more in (0, 1, 7, 8, 9, 26, 50)]
+    check(module_of([x], y + weights(channels, 1, 1)), *widths)
+
+
 @pytest.mark.parametrize("disabled", [(), ("choose_layouts",)])
 def test_pooling(disabled):
     rng, xs, ys = random.Random(3), [], []

@@ -5,7 +5,8 @@ from ferrule import ir
 from ferrule.ir import elementwise as ew
 from ferrule.rewrite import PassContext, SIBuilder, rewrite, rule
 from support.graphs import module_of
-from support.networks import conv_net, transformer_block
+from support.networks import conv_net, masked_layers, transformer_block
+from support.spans import assert_spans_are_true
 
 A, B, C = (ir.NodeSpan("Op", name, position) for position, name in enumerate("abc"))
 TENSOR, SCALAR = ir.tensor("x", ir.f32, (2,)), ir.Var("x", ir.ScalarType(ir.f32))
@@ -78,6 +79,11 @@ def test_every_kernel_names_its_nodes_even_from_the_cache(network):
         assert all(step.nodes for step in steps)
         named = {node for step in steps for node in step.nodes}
         assert named == {f"{node.op_type} {node.name}" for node in model.graph.node}
+
+
+@pytest.mark.parametrize("network", [conv_net, transformer_block, masked_layers])
+def test_a_product_belongs_only_to_the_call_that_computes_it(network):
+    assert_spans_are_true(fr.from_onnx(network()))
 
 
 def test_spans_change_neither_equality_nor_machine_code(tmp_path):

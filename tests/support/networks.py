@@ -1,4 +1,4 @@
-"""Two small ONNX models in which every node has a name, and does work that no pass removes."""
+"""Small ONNX models in which every node has a name, and does work that no pass removes."""
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -68,4 +68,20 @@ def transformer_block(prefix=""):
     wide = dense(n("LayerNormalization", x, n.weights(16), n.weights(16)), 16, 32)
     gate = n("Add", n("Erf", n("Div", wide, np.float32(2**0.5))), np.float32(1))
     n("Add", x, dense(n("Mul", n("Mul", wide, gate), np.float32(0.5)), 32, 16))
+    return n.model([1, "length", 16])
+
+
+def masked_layers(prefix=""):
+    """Three layers of attention that share one mask, which each reshapes for itself."""
+    n = _Network(prefix)
+    mask, x = n("Neg", n("ReduceMax", "x", np.array([-1]))), "x"
+    for _ in range(3):
+        q, k, v = (
+            n("Transpose", n("Reshape", n("MatMul", x, n.weights(16, 16)), split), perm=perm)
+            for split in [np.array([1, -1, 2, 8])]
+            for perm in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+        )
+        scores = n("Add", n("MatMul", q, k), n("Reshape", mask, np.array([1, 1, 1, -1])))
+        mixed = n("Transpose", n("MatMul", n("Softmax", scores), v), perm=[0, 2, 1, 3])
+        x = n("Tanh", n("MatMul", n("Reshape", mixed, np.array([1, -1, 16])), n.weights(16, 16)))
     return n.model([1, "length", 16])

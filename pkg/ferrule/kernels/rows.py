@@ -61,12 +61,14 @@ def chain(
     # Two bands a thread let a quick one help a slow one.
     wanted = ceil_div(workers * smaller(workers, 2), larger(batch, 1))
     bands = larger(smaller(wanted, height // _FEWEST_ROWS_IN_A_BAND), 1)
+    bands = bands if isinstance(bands, int) else b.let("bands", bands)
     with tasks(b, (batch, bands), _CYCLES_A_BAND) as (image, part):
         n, band = b.let("n", image), b.let("band", part)
         top = b.let("top", band * height // bands)
+        bottom = b.let("bottom", (band + 1) * height // bands)
         ring = before and _ring(b, "ring", before.type, window.reach(0))
         line = after and _ring(b, "line", sliding.type, 1)
-        with b.loop("oy", (band + 1) * height // bands, start=top) as y:
+        with b.loop("oy", bottom, start=top) as y:
             if before and ring:
                 first = window.source(0, y, 0)
                 kept = where(ew.equal(y, top), 0, max(window.reach(0) - window.strides[0], 0))

@@ -2,7 +2,8 @@
 
 A vector holds neighbouring channels, and a tile holds neighbouring places on the last spatial
 axis. Padding is never stored: rows in it are skipped, and only the tiles at the two ends of a row
-test their columns.
+test their columns. In a row of open width, the places outside whole tiles are taken one at a time,
+which needs a third of the code.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from ferrule.target.embedded import is_microcontroller
 
 _WIDEST_TILE = 8
 _WIDEST_UNROLLED_WINDOW = 7
+_MOST_VECTORS_OF_A_PLACE = 5
 
 Step = Callable[[Expr, Expr], Expr]
 """Takes an accumulator and the input under a tap, and gives the next accumulator."""
@@ -56,6 +58,12 @@ class SlidingRow:
 
     def emit(self, row: Shape) -> None:
         """Emits the row at an index of the batch and of each spatial axis but the last."""
+        if isinstance(self.result.shape[-2], int):
+            self._row_of_known_width(row)
+        else:
+            self._row_of_open_width(row)
+
+    def _row_of_known_width(self, row: Shape) -> None:
         window, width = self.window, self.result.shape[-2]
         tiles, tile = chunks(width, _widest_tile(self.b.target, self.x.dtype))
         step, before = window.strides[-1] * tile, window.before[-1]
@@ -67,6 +75,43 @@ class SlidingRow:
             if simplify(stop - start) != 0:
                 with self.b.loop("tile", stop, start=start) as t:
                     self._tile(row, t * tile, tile, inside=inside)
+
+    def _row_of_open_width(self, row: Shape) -> None:
+        b, window, width = self.b, self.window, self.result.shape[-2]
+        stride, before, tile = window.strides[-1], window.before[-1], _WIDEST_TILE
+        left = ceil_div(before, stride)
+        right = smaller((self.x.shape[-2] + before - window.reach(-1)) // stride + 1, width)
+        tiles = b.let("tiles", larger(right - left, 0) // tile)
+        with b.loop("tile", tiles) as t:
+            self._tile(row, left + t * tile, tile, inside=True)
+        with b.loop("rest", width - tiles * tile) as i:
+            self._place(row, b.let("ox", ew.where(i < left, i, i + tiles * tile)))
+
+    def _place(self, row: Shape, column: Dim) -> None:
+        """One place, whose taps in the padding are skipped. It sums several vectors at once."""
+        b, window, x = self.b, self.window, self.x
+        vector, channels, place = b.vector(x.dtype), x.shape[-1], (*row[1:], column)
+        groups = ceil_div(channels, vector.lanes)
+        bundles, together = chunks(groups, _MOST_VECTORS_OF_A_PLACE)
+
+        def channels_of(group: Dim) -> tuple[Dim, Dim | None]:
+            c = smaller(group, groups - 1) * vector.lanes
+            return c, None if simplify(channels % vector.lanes) == 0 else channels - c
+
+        with b.loop("bundle", bundles) as bundle:
+            acc = b.local("acc", vector, together)
+            with b.unrolled("i", together) as i:
+                b.store(acc, i, splat(literal(self.fill, x.dtype), vector.lanes))
+            with ExitStack() as loops:
+                tap = self._enter_taps_inside(loops, place)
+                cell = [window.source(axis, at, tap[axis]) for axis, at in enumerate(place)]
+                with b.unrolled("i", together) as i:
+                    c, count = channels_of(bundle * together + i)
+                    value = x.vector((row[0], *cell, c), vector.lanes, count)
+                    b.store(acc, i, self.step_at(tap, c, count)(acc[i], value))
+            with b.unrolled("i", together) as i, b.when(bundle * together + i < groups):
+                c, count = channels_of(bundle * together + i)
+                self.result.write_vector(b, (*row, column, c), acc[i], count)
 
     def _tile(self, row: Shape, first: Dim, tile: int, *, inside: bool) -> None:
         b, window, x = self.b, self.window, self.x
@@ -91,12 +136,17 @@ class SlidingRow:
             with b.unrolled("i", tile) as i, b.when(inside or first + i < self.result.shape[-2]):
                 self.result.write_vector(b, (*row, first + i, c), acc[i], count)
 
+    def _enter_taps_inside(self, loops: ExitStack, place: Shape) -> Shape:
+        """Opens a loop over the taps that are not in the padding, for each axis of `place`."""
+        names, tap = spatial_names("k", self.window.rank), []
+        for axis, at in enumerate(place):
+            start, stop = self.window.taps_inside(axis, at, self.x.shape[1 + axis])
+            tap.append(loops.enter_context(self.b.loop(names[axis], stop, start=start)))
+        return tuple(tap)
+
     def _enter_taps(self, loops: ExitStack, row: Shape) -> Shape:
-        window, tap = self.window, []
-        *names, innermost = spatial_names("k", window.rank)
-        for axis, name in enumerate(names):
-            start, stop = window.taps_inside(axis, row[1 + axis], self.x.shape[1 + axis])
-            tap.append(loops.enter_context(self.b.loop(name, stop, start=start)))
+        window, tap = self.window, self._enter_taps_inside(loops, row[1:])
+        innermost = spatial_names("k", window.rank)[-1]
         # Unrolled, neighbouring places share the loads of their columns.
         short = window.sizes[-1] <= _WIDEST_UNROLLED_WINDOW
         schedule = Schedule.UNROLLED if short else Schedule.SERIAL

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ferrule.ir import Call, Expr, Function, Module, ScalarType, transform
+from ferrule.ir import Call, Expr, Function, Module, ScalarType, Span, transform
 from ferrule.ir.spans import SupportSpan, merge_spans
-from ferrule.passes.graph.dataflow import tensor_calls
-from ferrule.passes.graph.fusion_plan import is_pointwise
+from ferrule.ops.attributes import FLOPS, VIEW
+from ferrule.passes.graph.dataflow import attribute, tensor_calls
 
 
 def mark_supporting_calls(module: Module) -> Module:
-    """Takes a node that has a kernel of its own out of the spans of the pointwise calls around it.
+    """Takes each source node out of the spans of the calls that only serve its computation.
 
     A MatMul becomes a product between two reshapes, and all three get its span. The first reshape
     is later fused into the layer before, or shared with another MatMul, which would then claim the
@@ -18,20 +18,40 @@ def mark_supporting_calls(module: Module) -> Module:
     return module.map(Function, _marked)
 
 
+def _share_of_work(call: Call) -> int:
+    """Of the calls that have one node in their spans, those with the highest share compute it."""
+    return 2 if attribute(call, FLOPS) else 0 if attribute(call, VIEW) else 1
+
+
 def _marked(function: Function) -> Function:
-    calls = tensor_calls(function.body)
-    owned = {place for call in calls if not is_pointwise(call) for place in call.span or ()}
+    highest: dict[Span, int] = {}
+    for call in tensor_calls(function.body):
+        for place in () if isinstance(call.span, SupportSpan) else call.span or ():
+            highest[place] = max(highest.get(place, 0), _share_of_work(call))
 
     def visit(_: Expr, value: Expr) -> Expr:
         if not isinstance(value, Call) or isinstance(value.type, ScalarType):
             return value
-        span = value.span
-        if span is None or isinstance(span, SupportSpan) or owned.isdisjoint(span):
+        span, share = value.span, _share_of_work(value)
+        if span is None or isinstance(span, SupportSpan) or all(highest[p] <= share for p in span):
             return value
-        if not is_pointwise(value):
-            return value
-        own = merge_spans(place for place in span if place not in owned)
+        own = merge_spans(place for place in span if highest[place] <= share)
         return value.replace(span=own or SupportSpan((span,)))
 
     body = transform(function.body, visit, within=Expr)
     return function if body is function.body else function.replace(body=body)
+
+
+def shared_span(calls: list[Call]) -> Span | None:
+    """The span of the one call that stands for several equal ones.
+
+    None of the users of a shared view computes the others' nodes. And what only serves several
+    nodes, as a mask serves each layer, belongs to the nodes that made its operands.
+    """
+    span = merge_spans(call.span for call in calls)
+    if span is None or all(call.span == span for call in calls):
+        return span
+    if isinstance(span, SupportSpan):
+        sources = merge_spans(arg.span for arg in calls[0].args if isinstance(arg, Call))
+        return SupportSpan((sources or span,))
+    return SupportSpan((span,)) if attribute(calls[0], VIEW) else span

@@ -28,7 +28,7 @@ from ferrule.ir import (
 )
 from ferrule.ir import elementwise as ew
 from ferrule.ir.names import Namer, identifier
-from ferrule.ir.spans import merge_spans
+from ferrule.ir.spans import SupportSpan, merge_spans
 from ferrule.ops.attributes import CONTROL, FLOPS, LABEL, ROLES, SAME_BYTES
 from ferrule.ops.control import split_body, with_sizes
 from ferrule.ops.views import Copy
@@ -129,7 +129,8 @@ def _with_own_results(body: Expr) -> Expr:
         shared = key in taken or isinstance(storage, Var | Constant)
         if isinstance(storage, TupleItem) and storage is not result:
             shared |= bool(defined_sizes(storage.source))
-        results.append(Call(Copy.op, (result,), Copy(), span=None) if shared else result)
+        span = SupportSpan((result.span,)) if isinstance(result, Call) and result.span else None
+        results.append(Call(Copy.op, (result,), Copy(), span=span) if shared else result)
         taken.add(key)
     return Tuple(tuple(results)) if isinstance(body, Tuple) else pack(results)
 

@@ -12,6 +12,7 @@ from ferrule.ir import (
     located_at,
     transform,
 )
+from ferrule.ir.spans import SupportSpan
 from ferrule.ops import Transpose, transpose
 from ferrule.ops.attributes import PREFERS_LAYOUT, TRANSPOSED
 from ferrule.ops.views import inverse, with_rank
@@ -50,7 +51,7 @@ def _choose(function: Function) -> Function:
             moved = _transposed(value, perm)
         if moved is None:
             return value
-        with located_at(None):
+        with located_at(value.span and SupportSpan((value.span,))):
             back = Transpose(inverse(perm))(moved)
         layouts[back] = perm
         return back

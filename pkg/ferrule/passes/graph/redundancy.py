@@ -21,16 +21,12 @@ from ferrule.ir import (
     post_order,
     transform,
 )
-from ferrule.ir.spans import SequentialSpan, SupportSpan, merge_spans
-from ferrule.ops.attributes import VIEW
-from ferrule.passes.graph.dataflow import attribute, defined_sizes
+from ferrule.passes.graph.attribution import shared_span
+from ferrule.passes.graph.dataflow import defined_sizes
 
 
 def eliminate_common_subexpressions(module: Module) -> Module:
-    """Makes equal pure values one, which names the source nodes of all that it stands for.
-
-    A view is read anew by each of its users, and none of them computes the others' nodes.
-    """
+    """Makes equal pure values one. It names the source nodes of all that it stands for."""
     impure = _impure_functions(module)
     return module.map(Function, lambda function: _merge_equal_values(function, impure))
 
@@ -83,11 +79,7 @@ def _merge_equal_values(function: Function, impure: Collection[str]) -> Function
         return kept
 
     def credit(old: Expr, new: Expr) -> Expr:
-        if old not in absorbed:
-            return new
-        span = merge_spans(call.span for call in absorbed[old])
-        is_shared_view = attribute(old, VIEW) and isinstance(span, SequentialSpan)
-        return new.replace(span=SupportSpan((span,)) if span and is_shared_view else span)
+        return new.replace(span=shared_span(absorbed[old])) if old in absorbed else new
 
     body = transform(transform(function.body, merge, within=Expr), credit, within=Expr)
     return function if body is function.body else function.replace(body=body)

@@ -30,6 +30,7 @@ from ferrule.ir import (
     unpack,
 )
 from ferrule.ir.machine import TRACE, Named
+from ferrule.ir.spans import current_span
 from ferrule.ops.calls import sizes_passed
 from ferrule.ops.control import WITH_SIZES, Branches, Repetition, Sizes, split_arguments, split_body
 from ferrule.passes.graph.dataflow import (
@@ -122,9 +123,10 @@ class _Lowering:
         places = zip((*function.params, *results), (*inputs, *outputs), strict=True)
         self._buffers.update((_slot(value), at) for value, at in places if at is not None)
         self._check()
+        outer = current_span()  # A branch that only passes a value on copies it for its If.
         for call in tensor_calls(function.body):
             if storage_of(call) is call and call.op is not WITH_SIZES:
-                with located_at(call.span):
+                with located_at(call.span or outer):
                     self._call(call)
         return [Stored(self._buffers[_slot(y)], TensorType(y.dtype, y.shape)) for y in results]
 
