@@ -17,6 +17,7 @@ import onnx
 
 from ferrule import compiler
 from ferrule.errors import InputError, ModelError
+from ferrule.frontend.onnx.building.containers.edges import item_type
 from ferrule.frontend.onnx.building.inputs import declared_shapes, fed_inputs
 from ferrule.frontend.onnx.building.refusals import RefusedModelError
 from ferrule.frontend.onnx.reading.files import OnnxFile
@@ -66,7 +67,8 @@ class Builds:
         """`Model.run`, on the build that suits `feeds`."""
         overridden = [info for info in self.overridable if info.name in feeds]
         unranked = filter(self._is_unranked, (*self.inputs, *overridden))
-        shapes: dict[str, Any] = {x.name: np.shape(_fed(feeds, x.name)) for x in unranked}
+        found = {info.name: _shape_of(info, feeds) for info in unranked}
+        shapes = {name: shape for name, shape in found.items() if shape is not None}
         names = tuple(info.name for info in overridden)
         required = {info.name for info in self.inputs}
 
@@ -86,8 +88,9 @@ class Builds:
         return attempt()
 
     def _is_unranked(self, info: onnx.ValueInfoProto) -> bool:
-        is_tensor = info.type.HasField("tensor_type") and info.name not in self._shapes
-        return is_tensor and not info.type.tensor_type.HasField("shape")
+        item = item_type(info.type)
+        is_tensor = item.HasField("tensor_type") and info.name not in self._shapes
+        return is_tensor and not item.tensor_type.HasField("shape")
 
     def _untied(self, feeds: Mapping[str, Any]) -> dict[str, tuple[int | str, ...]]:
         """Shapes for the inputs that fix each axis of length 1 that has a longer namesake."""
@@ -140,6 +143,16 @@ def _fed(feeds: Mapping[str, Any], name: str) -> Any:
     if name not in feeds:
         raise InputError(f"the input {name!r} is missing")
     return feeds[name]
+
+
+def _shape_of(info: onnx.ValueInfoProto, feeds: Mapping[str, Any]) -> tuple[int | str, ...] | None:
+    """That of a tensor. Of a sequence's or an optional's items only the rank counts, if any."""
+    if info.type.HasField("tensor_type"):
+        return np.shape(_fed(feeds, info.name))
+    value = feeds.get(info.name)
+    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    ranks = set(map(np.ndim, items))
+    return tuple(f"item_{axis}" for axis in range(ranks.pop())) if len(ranks) == 1 else None
 
 
 def _without_initializers(file: OnnxFile, names: tuple[str, ...]) -> OnnxFile:

@@ -12,7 +12,7 @@ GOOD = """g (float[batch, 4] x, int64[1] axes = {1}) => (y, z) {
     y = Concat<axis = 0>(x, x)
     z = ReduceSum(x, axes)
 }"""
-BAD = """g (float[n] x, int64[1] axes, seq(float) rows) => (float[n] y, z) {
+BAD = """g (float[n] x, int64[1] axes, map(int64, float) rows) => (float[n] y, z) {
     [dice] a = Unheard(x)
     y = Unheard(a)
     z = Unsqueeze(x, axes)
@@ -46,11 +46,11 @@ def test_every_reason_is_listed_at_once():
     assert refused().splitlines() == [
         "input    x: float32[n]",
         "input    axes: int64[1]",
-        "input    rows: sequence",
+        "input    rows: map",
         "output   y: float32[n]",
         "output   z: unknown",
         "symbol   n",
-        "refused  input rows: sequence values are not supported",
+        "refused  input rows: map values are not supported",
         "refused  Unheard dice and 1 more: the operator Unheard is not supported",
         "refused  Unsqueeze #2: its axes must be constant; pass the input 'axes' in `params`",
     ]

@@ -50,6 +50,17 @@ def types(values):
     return [(value.dtype, value.shape) for value in values]
 
 
+def compare(expected, actual, case):
+    """The suite's own comparison would pass a list that is too short, and fail on a scalar item."""
+    assert len(actual) == len(expected), f"got {len(actual)} values for {len(expected)}"
+    for wanted, given in zip(expected, actual, strict=True):
+        assert isinstance(given, list) == isinstance(wanted, list), f"got a {type(given)}"
+        if isinstance(wanted, list):
+            compare(wanted, given, case)
+        else:
+            Runner.assert_similar_outputs([wanted], [given], case.rtol, case.atol)
+
+
 def judge(case):
     try:
         prepared = onnx_backend.prepare(case.model, threads=1)
@@ -64,7 +75,7 @@ def judge(case):
             if is_random:
                 assert types(actual) == types(arrays(expected)), f"got {types(actual)}"
             else:
-                Runner.assert_similar_outputs(arrays(expected), actual, case.rtol, case.atol)
+                compare(arrays(expected), actual, case)
     except AssertionError as error:
         return Outcome(case.name, "wrong", str(error).strip())
     return Outcome(case.name, "random" if is_random else "passed", bound=prepared.bound)

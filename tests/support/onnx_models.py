@@ -13,6 +13,7 @@ A build is slow next to a run, so a `Graph` gathers many cases, each an output:
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -51,6 +52,21 @@ def by_reference(model, feeds):
         return ReferenceEvaluator(model).run(None, feeds)
 
 
+def assert_alike(actual, expected, tolerance=2e-5, label=""):
+    """`assert_close`, for strings, lists and ZipMap's dicts too."""
+    if isinstance(expected, list):
+        assert isinstance(actual, list), label
+        assert len(actual) == len(expected), label
+        for pair in zip(actual, expected, strict=True):
+            assert_alike(*pair, tolerance, label)
+    elif isinstance(expected, dict):
+        assert actual == pytest.approx(expected, rel=tolerance, abs=tolerance, nan_ok=True), label
+    elif np.asarray(expected).dtype == object:
+        np.testing.assert_array_equal(actual, expected, label, strict=True)
+    else:
+        assert_close(actual, expected, tolerance, label)
+
+
 def check(model, *feeds, oracle=by_runtime, tolerance=2e-5, **options):
     """Compiles once, and compares every output with the oracle's on each feed."""
     compiled = fr.compile(model, **options)
@@ -59,7 +75,7 @@ def check(model, *feeds, oracle=by_runtime, tolerance=2e-5, **options):
         actual = compiled.run(feed)
         for info, expected in zip(model.graph.output, oracle(model, feed), strict=True):
             try:
-                assert_close(actual[info.name], expected, tolerance, info.name)
+                assert_alike(actual[info.name], expected, tolerance, info.name)
             except AssertionError as error:
                 faults.append(str(error))
     assert not faults, "\n".join(faults)

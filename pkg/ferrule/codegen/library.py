@@ -13,7 +13,7 @@ from ferrule.codegen.syntax import wrapped
 from ferrule.codegen.units import unit_text
 from ferrule.errors import IRError
 from ferrule.ir import MAIN, Function, LoopFunction, Module, show
-from ferrule.runtime.manifest import Manifest, Parameter, Symbol
+from ferrule.runtime.manifest import Manifest, Parameter, Symbol, TensorSpec
 from ferrule.runtime.state import State
 
 _SHORTEST_UNIT = 150
@@ -149,9 +149,11 @@ def _manifest(module: Module, linkage: Linkage, interface: Interface) -> Manifes
             f"each open size of main must be a symbol that is the length of an input's axis, "
             f"which {show(unmatched[0])} is not"
         )
+    inputs, outputs = (tuple(map(interface.spec, x)) for x in (interface.inputs, interface.outputs))
+    dtypes = {spec.name: spec.dtype for spec in (*inputs, *outputs)}
     return Manifest(
-        inputs=tuple(map(interface.spec, interface.inputs)),
-        outputs=tuple(map(interface.spec, interface.outputs)),
+        inputs=inputs,
+        outputs=outputs,
         symbols=tuple(Symbol(names[s], s.low, s.high) for s in interface.symbols),
         errors=tuple(map(str, interface.faults)),
         parameters=tuple(
@@ -163,6 +165,11 @@ def _manifest(module: Module, linkage: Linkage, interface: Interface) -> Manifes
         strings=module.vocabulary.strings,
         string_names=module.vocabulary.string_names,
         map_keys=module.vocabulary.map_keys,
+        containers=tuple(
+            TensorSpec(x.name, dtypes[x.name], x.shape, None, x.is_sequence, x.is_optional)
+            for x in module.vocabulary.containers
+            if x.name in dtypes
+        ),
         provenance=module.provenance,
         late_outputs=tuple(i for i, p in enumerate(interface.outputs) if p.found_shape is not None),
         untied_axes=interface.untied_axes(),

@@ -49,6 +49,8 @@ class Choices:
         module = self._specialized(source, tied=tied)
         if self.state == "auto" and not pairs:
             raise no_state_found(module)
+        if pairs and not module.vocabulary.is_empty:
+            raise UnsupportedError("`state` needs inputs and outputs that are tensors of numbers")
         return with_state(indexed_outputs(module, list(indices.values())), pairs)
 
     def _specialized(self, source: OnnxFile | Module, *, tied: bool) -> Module:

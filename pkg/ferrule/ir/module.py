@@ -28,6 +28,19 @@ def _is_offloaded(function: AnyFunction) -> bool:
     return isinstance(function, Function) and function.backend is not None
 
 
+class Container(Node):
+    """An input or an output that is a sequence or an optional, and so is several tensors.
+
+    Attributes:
+        shape: That of an item. It has "?" where items may differ, and is "..." for any rank.
+    """
+
+    name: str
+    is_sequence: bool
+    is_optional: bool
+    shape: tuple[int | str, ...]
+
+
 class Vocabulary(Node):
     """What the inputs and outputs of `main` stand for, where that is not numbers.
 
@@ -35,11 +48,18 @@ class Vocabulary(Node):
         strings: Every string of the model. A tensor of strings holds indices into these.
         string_names: The inputs and outputs that are strings.
         map_keys: Each output whose rows are maps, with the key of each column.
+        containers: The inputs and outputs that are sequences or optionals.
     """
 
     strings: tuple[str, ...] = ()
     string_names: tuple[str, ...] = ()
     map_keys: tuple[tuple[str, tuple[int | str, ...]], ...] = ()
+    containers: tuple[Container, ...] = ()
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether all inputs and outputs are tensors of numbers."""
+        return not (self.string_names or self.map_keys or self.containers)
 
 
 class Module(Node):
@@ -49,7 +69,7 @@ class Module(Node):
         definitions: Each function with its name.
         name: What the user calls the model.
         constant_inputs: Names that the source listed as inputs, but whose values it fixed.
-        vocabulary: The strings and maps among the inputs and outputs.
+        vocabulary: The strings, maps, sequences and optionals among the inputs and outputs.
         provenance: What the ONNX file said about the model.
     """
 

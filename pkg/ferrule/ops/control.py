@@ -112,6 +112,8 @@ class Repetition(_Defining):
         count: The most steps to take, if there is a most.
         states: How many states there are.
         conditional: Whether the first state is a bool that must be true for a step to be taken.
+        joined: How many of the last values are vectors of any length, which are put end to end
+            instead of being stacked. The total length of each is one of `defines`.
     """
 
     body: GlobalVar
@@ -119,6 +121,7 @@ class Repetition(_Defining):
     states: int
     conditional: bool
     type: TupleType
+    joined: int = 0
 
 
 @_control("repeat", Repetition)

@@ -24,7 +24,8 @@ def arrange(
     inputs: Sequence[TensorSpec] | None = None,
 ) -> list[object]:
     """One value for each of `inputs`, which are by default all of the manifest's."""
-    names = [spec.name for spec in (manifest.inputs if inputs is None else inputs)]
+    specs = manifest.inputs if inputs is None else inputs
+    names = [spec.name for spec in specs]
     takes = f"the model takes {', '.join(map(repr, names)) or 'no inputs'}"
     if len(positional) > len(names):
         raise InputError(f"too many inputs: got {len(positional)}, but {takes}")
@@ -37,9 +38,9 @@ def arrange(
         if name in values:
             raise InputError(f"input {name!r} was given both by position and by name")
         values[name] = value
-    if missing := [name for name in names if name not in values]:
+    if missing := [x.name for x in specs if x.name not in values and not x.is_optional]:
         raise InputError(f"missing input {', '.join(map(repr, missing))}: {takes}")
-    return [values[name] for name in names]
+    return [values.get(name) for name in names]
 
 
 def conform(spec: TensorSpec, value: object) -> NDArray[Any]:

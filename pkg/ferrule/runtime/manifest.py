@@ -12,6 +12,19 @@ from ferrule.runtime.state import State
 __all__ = ["Manifest", "Parameter", "Step", "Symbol", "TensorSpec", "dtype_named", "format_shape"]
 
 
+ITEM_AXES = 8
+"""The length of a row in the table of a sequence's shapes."""
+NO_AXIS = -1
+"""What fills up such a row."""
+ANY_RANK = ("...",)
+"""The shape of an item whose rank is not known."""
+
+
+def part_names(name: str) -> tuple[str, str]:
+    """Those of the table of shapes and of an optional's flag, which come after all other names."""
+    return f"{name}:shapes", f"{name}:present"
+
+
 def format_shape(shape: tuple[int | str, ...]) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
@@ -26,6 +39,15 @@ class TensorSpec:
     """An input's strings name symbols. An output's are expressions, for display only."""
     keys: tuple[int | str, ...] | None = None
     """For an output that is a list with a dict for each row, the key of each column."""
+    is_sequence: bool = False
+    """Whether it is a list of arrays. The dtype and the shape are then those of an item."""
+    is_optional: bool = False
+    """Whether it may be None."""
+
+    @property
+    def is_container(self) -> bool:
+        """Whether it is a sequence or an optional."""
+        return self.is_sequence or self.is_optional
 
     @property
     def element(self) -> str:
@@ -34,7 +56,8 @@ class TensorSpec:
 
     def __str__(self) -> str:
         form = "" if self.keys is None else " as maps"
-        return f"{self.name}: {self.element}{format_shape(self.shape)}{form}"
+        kind = ("optional " if self.is_optional else "") + ("list of " if self.is_sequence else "")
+        return f"{self.name}: {kind}{self.element}{format_shape(self.shape)}{form}"
 
 
 @dataclass(frozen=True)
@@ -102,6 +125,8 @@ class Manifest:
     """The inputs and outputs that are such indices."""
     map_keys: tuple[tuple[str, tuple[int | str, ...]], ...] = ()
     """Each output whose rows stand for maps, with the key of each column."""
+    containers: tuple[TensorSpec, ...] = ()
+    """The inputs and outputs that are sequences or optionals, as Python has them."""
 
     state: State = field(default_factory=State)
     """What a stream feeds back. The inputs and outputs list it too."""
@@ -112,15 +137,22 @@ class Manifest:
         if unmatched := named ^ {symbol.name for symbol in self.symbols}:
             raise ValueError(f"the inputs and the symbols disagree on {sorted(unmatched)}")
 
+    @property
+    def is_numeric(self) -> bool:
+        """Whether Python's inputs and outputs are just those of the generated code."""
+        return not (self.string_names or self.map_keys or self.containers)
+
     def for_caller(self, specs: tuple[TensorSpec, ...]) -> tuple[TensorSpec, ...]:
-        """Inputs or outputs as Python has them, which is with strings in place of indices."""
-        keys = dict(self.map_keys)
-        return tuple(
-            replace(spec, dtype=np.dtype(object))
-            if spec.name in self.string_names
-            else replace(spec, keys=keys.get(spec.name))
-            for spec in specs
-        )
+        """Inputs or outputs as Python has them, with strings, maps, sequences and optionals."""
+        keys, containers = dict(self.map_keys), {spec.name: spec for spec in self.containers}
+        parts = {part for name in containers for part in part_names(name)}
+
+        def own(spec: TensorSpec) -> TensorSpec:
+            if spec.name in self.string_names:
+                return replace(spec, dtype=np.dtype(object))
+            return containers.get(spec.name) or replace(spec, keys=keys.get(spec.name))
+
+        return tuple(own(spec) for spec in specs if spec.name not in parts)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -143,6 +175,7 @@ class Manifest:
             "strings": self.strings,
             "string_names": self.string_names,
             "map_keys": self.map_keys,
+            "containers": [_tensor_to_json(spec) for spec in self.containers],
         }
 
     @classmethod
@@ -167,11 +200,13 @@ class Manifest:
             strings=tuple(data.get("strings", ())),
             string_names=tuple(data.get("string_names", ())),
             map_keys=tuple((name, tuple(keys)) for name, keys in data.get("map_keys", ())),
+            containers=tuple(TensorSpec(**_tensor_fields(x)) for x in data.get("containers", ())),
         )
 
 
 def _tensor_to_json(tensor: TensorSpec | Parameter) -> dict[str, Any]:
-    given = {name: value for name, value in vars(tensor).items() if value is not None}
+    fields = vars(tensor).items()
+    given = {name: value for name, value in fields if value is not None and value is not False}
     return {**given, "dtype": tensor.dtype.name}
 
 

@@ -22,7 +22,7 @@ from ferrule.runtime.plan import Plan, describe_error
 from ferrule.runtime.platform.cpus import available_cpus
 from ferrule.runtime.profile import KernelProfile, summarize
 from ferrule.runtime.stream import Stream, run_once
-from ferrule.runtime.strings import Translator
+from ferrule.runtime.translation import Translator
 from ferrule.runtime.workspace import Workspaces
 
 __all__ = ["Model", "load"]
@@ -43,8 +43,7 @@ class Model:
         self._artifact = artifact
         manifest = artifact.manifest
         self._inputs, self._outputs = map(manifest.for_caller, (manifest.inputs, manifest.outputs))
-        is_numeric = not (manifest.string_names or manifest.map_keys)
-        self._translator = None if is_numeric else Translator(manifest)
+        self._translator = None if manifest.is_numeric else Translator(manifest)
         self._input_names = tuple(spec.name for spec in self.inputs)
         self._output_names = tuple(spec.name for spec in self.outputs)
         self._loaded: Library | None = None
@@ -174,12 +173,12 @@ class Model:
     def _arrange(self, values: Sequence[object], named: Mapping[str, object]) -> Sequence[object]:
         if not values and tuple(named) == self._input_names:
             return tuple(named.values())
-        return arrange(self.manifest, values, named)
+        return arrange(self.manifest, values, named, self._inputs)
 
     def _translated(
         self, values: Sequence[object], into: Destinations | None = None, cancel: Flag | None = None
     ) -> list[Any]:
-        """A run of a model that has strings or maps at its edges."""
+        """A run of a model that has more than tensors of numbers at its edges."""
         assert self._translator is not None
         encoded, unknown = self._translator.encode(values)
         return self._translator.decode(self._execute(encoded, into, cancel), unknown)

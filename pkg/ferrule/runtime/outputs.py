@@ -68,6 +68,8 @@ def _writable(spec: TensorSpec, value: object) -> NDArray[Any]:
     label = f"the array for output {spec.name!r}"
     if spec.keys is not None:
         raise InputError(f"output {spec.name!r} is a list of dicts, so no array can take it")
+    if spec.is_container:
+        raise InputError(f"output {spec.name!r} is a list or may be None, so no array can take it")
     array = viewed(value, label) if is_tensor(value) else value
     if not isinstance(array, np.ndarray):
         raise InputError(f"{label} must be an array or a tensor, got {type(value).__name__}")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from ferrule.errors import InputError, ModelError, own_ir
+from ferrule.frontend.onnx.building.containers.edges import ContainerInputs, flat_outputs
 from ferrule.frontend.onnx.building.deduction import with_deduced_sizes
 from ferrule.frontend.onnx.building.derived_sizes import SizeNames, size_names
 from ferrule.frontend.onnx.building.draws import numbering_draws
@@ -21,7 +22,7 @@ from ferrule.frontend.onnx.building.symbolic import Evaluator, evaluator
 from ferrule.frontend.onnx.building.ties import Ties, throughout, ties
 from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
 from ferrule.frontend.onnx.reading.provenance import provenance_of
-from ferrule.ir import MAIN, Function, Module, Var, constant, function, located_at, pack
+from ferrule.ir import MAIN, Expr, Function, Module, Var, constant, function, located_at, pack
 from ferrule.ir.sizes import Namesake
 from ferrule.passes import eliminate_dead_code
 from ferrule.passes.graph.specialization import Dims, Params, Shapes, check_names
@@ -67,7 +68,8 @@ def import_file(
     graph, refusals = file.model.graph, Refusals()
     if not graph.output:
         raise ModelError("the model has no outputs")
-    inputs = Inputs(fed_inputs(graph, params), dims, shapes, params, refusals)
+    containers = ContainerInputs(fed_inputs(graph, params), shapes, params, refusals)
+    inputs = Inputs(containers.infos, dims, containers.shapes, params, refusals)
     if not tied:
         inputs.untie()
     scope = Scope(opsets_of(file.model.opset_import), meanings=declared_strings(graph))
@@ -92,25 +94,29 @@ def import_file(
                         evaluator().parameter(tensor.name, data) if is_open else data
                     )
         declared = [value for value in scope.values.values() if isinstance(value, Var)]
+        declared.sort(key=lambda x: x.name in containers.parts)
+        scope.values.update(containers.values(inputs.values))
         GraphImporter(file, refusals).graph(graph, scope)
         check_names("dims", dims, "open dimension", [*inputs.dimensions, *late.names])
         refusals.raise_any()
-        main = _main(declared, scope, [info.name for info in graph.output])
+        outputs, given = flat_outputs([(info.name, scope[info.name]) for info in graph.output])
+        main = _main(declared, outputs)
     open_names = {param.name for param in main.params}
     fixed = tuple(info.name for info in graph.input if info.name not in open_names)
     functions = (*bodies.functions.items(), (MAIN, main))
     edges = [*(param.name for param in main.params), *main.result_names]
     vocabulary = strings.vocabulary(scope.meanings, edges)
+    vocabulary = vocabulary.replace(containers=(*containers.described(), *given))
     module = Module(functions, file.name or "model", fixed, vocabulary, provenance_of(file))
     return with_deduced_sizes(eliminate_dead_code(module))
 
 
-def _main(declared: Sequence[Var], scope: Scope, outputs: Sequence[str]) -> Function:
-    results = pack([scope[name] for name in outputs])
+def _main(declared: Sequence[Var], outputs: Sequence[tuple[str, Expr]]) -> Function:
+    results = pack([value for _, value in outputs])
     body = evaluator().with_pinned(evaluator()(frame().body(results)))
     variables = tuple(variable for variable in declared if variable not in evaluator().pinned)
     # Tied axes now have one symbol, and the runtime compares those before anything else.
     variables, body, checks = throughout((variables, body, tuple(frame().checks)), frame())
-    main = function(variables, body, outputs)
+    main = function(variables, body, [name for name, _ in outputs])
     symbols = sorted(main.symbols, key=lambda symbol: isinstance(symbol, Namesake))
     return main.replace(symbols=tuple(symbols), requires=checks)

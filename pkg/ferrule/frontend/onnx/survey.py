@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import onnx
 
+from ferrule.frontend.onnx.building.containers.edges import ContainerInputs
 from ferrule.frontend.onnx.building.inputs import Inputs, fed_inputs
 from ferrule.frontend.onnx.building.refusals import Refusals, RefusedModelError
 from ferrule.frontend.onnx.importer import import_file
@@ -41,7 +42,8 @@ def survey(source: OnnxSource, dims: Dims, shapes: Shapes, params: Params) -> Su
     """Imports a model. If it is refused, its outputs are described as its file declares them."""
     file = OnnxFile.read(source)
     infos = fed_inputs(file.model.graph, params)
-    inputs = Inputs(infos, dims, shapes, params, Refusals())
+    flat = ContainerInputs(infos, shapes, params, Refusals())
+    inputs = Inputs(flat.infos, dims, flat.shapes, params, Refusals())
     taken = [
         _described(info, inputs.values[info.name]) for info in infos if info.name not in params
     ]
@@ -58,7 +60,7 @@ def survey(source: OnnxSource, dims: Dims, shapes: Shapes, params: Params) -> Su
 def _described(info: onnx.ValueInfoProto, value: Expr | None) -> Value:
     declared = info.type.tensor_type
     is_text = declared.elem_type == onnx.TensorProto.STRING
-    if value is not None:
+    if value is not None and info.type.WhichOneof("value") in ("tensor_type", None):
         shape = tuple(size if isinstance(size, int) else show(size) for size in value.shape)
         return Value(info.name, "string" if is_text else value.dtype.numpy.name, shape)
     if declared.elem_type not in onnx.helper.get_all_tensor_dtypes():

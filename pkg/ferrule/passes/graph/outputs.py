@@ -29,6 +29,7 @@ from ferrule.ops.declaration import with_item
 from ferrule.ops.slicing import Sources, axis_sources, on_parts
 from ferrule.passes.graph.dataflow import result_names, results_of, uses_of
 from ferrule.passes.graph.specialization import check_names
+from ferrule.runtime.manifest import part_names
 
 Outputs: TypeAlias = Sequence[str] | Mapping[str, Any]
 Index: TypeAlias = tuple[Any, ...]
@@ -66,6 +67,7 @@ def keeping(module: Module, names: Sequence[str]) -> Module:
     assert isinstance(main, Function)
     results = dict(zip(result_names(main), results_of(main), strict=True))
     check_names("outputs", names, "output", results)
+    names = [*names, *(part for name in names for part in part_names(name) if part in results)]
     body = with_sizes(split_body(main.body)[0], pack([results[name] for name in names]))
     main = main.replace(body=body, result_names=tuple(names))
     return module.with_functions({**module.functions, MAIN: main})
@@ -77,8 +79,12 @@ def indexed_outputs(module: Module, indices: Sequence[Index]) -> Module:
         return module
     main = module[MAIN]
     assert isinstance(main, Function)
+    vocabulary = module.vocabulary
+    lists = {*dict(vocabulary.map_keys), *(container.name for container in vocabulary.containers)}
     with located_at(None):
         for position, index in enumerate(indices):
+            if index and (name := result_names(main)[position]) in lists:
+                raise InputError(f"`outputs`: {name!r} is not a tensor, so it cannot be indexed")
             main = _indexed(main, position, index)
     return module.with_functions({**module.functions, MAIN: main})
 

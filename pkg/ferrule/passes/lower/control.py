@@ -83,8 +83,10 @@ def lower_loop(
         results = inline(
             attrs.body, [number, *current, *args[attrs.states :]], [None] * attrs.states + rows
         )
-        for stack, result in zip(stacks, results[attrs.states :], strict=True):
-            if stack.heap is not None:
+        for i, (stack, result) in enumerate(zip(stacks, results[attrs.states :], strict=True)):
+            if i >= len(stacks) - attrs.joined:
+                _extend(b, stack, result, found)
+            elif stack.heap is not None:
                 _append(b, stack, result, step, found)
         update(results)
         if not _always_traces(b.written):  # A run can be stopped only where it is traced.
@@ -113,6 +115,12 @@ def _append(b: Builder, stack: Stored, row: Stored, step: Expr, found: Found) ->
             b.check(unchanged, "an output has different shapes at different steps")
     stack.fill(b, row, step)
     found.record(stack.type.shape, (step + 1, *row.type.shape))
+
+
+def _extend(b: Builder, vector: Stored, more: Stored, found: Found) -> None:
+    (length,) = found.current(vector.type).shape
+    vector.fill_from(b, more, length)
+    found.record(vector.type.shape, (length + more.type.shape[0],))
 
 
 @contextmanager

@@ -76,10 +76,14 @@ class Stored:
 
     def fill(self, b: Builder, source: Stored, position: Dim = 0) -> None:
         """Copies `source` into a part."""
-        size = bytes_of(source.type)
+        self.fill_from(b, source, position * size_of(source.type.shape))
+
+    def fill_from(self, b: Builder, source: Stored, start: Dim) -> None:
+        """Copies `source` to the elements from `start` on."""
+        size, dtype = bytes_of(source.type), source.type.dtype
         if self.heap is not None:
-            reserve(b, self.heap, (position + 1) * size, self.type)
-        into = self.part(position, source.type).data
+            reserve(b, self.heap, start * dtype.bytes + size, self.type)
+        into = self.part(start, TensorType(dtype, ())).data
         b.evaluate(call_extern("memcpy", into, source.data, size, header="string.h"))
 
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 import onnx
 
 from ferrule.errors import DTypeError, FerruleError, InternalError, IRError, MisfitError, ModelError
+from ferrule.frontend.onnx.building.containers.values import Value, tensors_in
 from ferrule.frontend.onnx.building.refusals import Interruption
 from ferrule.frontend.onnx.reading.schemas import objection
 from ferrule.ir import Expr, NodeSpan
@@ -36,7 +37,7 @@ Those of other operators may not: ONNX compares neither a Conv's channels nor a 
 def converting(
     node: onnx.NodeProto,
     schema: onnx.defs.OpSchema | None,
-    inputs: Sequence[Expr | None],
+    inputs: Sequence[Value | None],
     span: NodeSpan,
 ) -> Iterator[None]:
     """A block in which a failure becomes a `ModelError` or an `InternalError`.
@@ -62,21 +63,24 @@ def _invalidity(
     cause: str,
     node: onnx.NodeProto,
     schema: onnx.defs.OpSchema | None,
-    inputs: Sequence[Expr | None],
+    given: Sequence[Value | None],
 ) -> str | None:
     """What is wrong with the node, or None if nothing shows that it is invalid."""
-    # ONNX cannot check a node that has no schema, or whose bodies read the values around it.
-    if schema is None or any(attribute.HasField("g") for attribute in node.attribute):
-        return cause if _could_come_from(inputs, error) else None
+    inputs = [x for x in given if x is None or isinstance(x, Expr)]
+    has_bodies = any(attribute.HasField("g") for attribute in node.attribute)
+    # ONNX cannot check a node that has no schema, or whose bodies read the values around it. Nor is
+    # it told the types of sequences and optionals.
+    if schema is None or has_bodies or len(inputs) < len(given):
+        return cause if _could_come_from(tensors_in(given), error) else None
     if isinstance(error, MisfitError) and node.op_type not in _FULLY_CHECKED:
         return cause
     found = objection(schema, node, inputs)
     return cause if found and isinstance(error, IRError) else found
 
 
-def _could_come_from(inputs: Sequence[Expr | None], error: Exception) -> bool:
+def _could_come_from(inputs: Sequence[Expr], error: Exception) -> bool:
     """Whether some inputs can cause such an error. They cannot if it is about others' dtypes."""
     if isinstance(error, DTypeError):
-        given = {d.name for x in inputs if x is not None for d in (x.dtype, x.dtype.compute)}
+        given = {d.name for x in inputs for d in (x.dtype, x.dtype.compute)}
         return given.issuperset(error.dtypes)
     return isinstance(error, MisfitError)

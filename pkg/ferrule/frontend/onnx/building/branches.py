@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from ferrule.arith import larger
 from ferrule.errors import ModelError
+from ferrule.frontend.onnx.building.containers.layouts import Layout, laid_out, rebuilt
+from ferrule.frontend.onnx.building.containers.values import Value, mapped
 from ferrule.frontend.onnx.building.frames import frame
 from ferrule.frontend.onnx.building.late_sizes import late_sizes
 from ferrule.frontend.onnx.building.outlining import Trace, outliner
@@ -43,10 +45,20 @@ def results_of(call: Call, defines: Sequence[Symbol]) -> list[Expr]:
     return list(unpack(call))
 
 
-def either(condition: Expr, then: Trace, otherwise: Trace) -> list[Expr]:
-    """The results of whichever branch a run takes. They must have the same ranks."""
+def either(condition: Expr, then: Trace, otherwise: Trace) -> list[Value]:
+    """The results of whichever branch a run takes. Tensors must have the same ranks."""
     check_dtypes(then, otherwise)
+    layouts = [
+        Layout.of(a, then.is_inner).joined(Layout.of(b, otherwise.is_inner))
+        for a, b in zip(then.values, otherwise.values, strict=True)
+    ]
     defines: list[Symbol] = []
+
+    def as_tensors(traced: Trace) -> list[Expr]:
+        with traced.continued():
+            tensors = list(map(evaluated, laid_out(layouts, traced.values)))
+        traced.values = [*tensors]
+        return tensors
 
     def joined(a: Dim, b: Dim) -> Dim:
         for size in (*resolved((a,), then.frame), *resolved((b,), otherwise.frame)):
@@ -58,16 +70,18 @@ def either(condition: Expr, then: Trace, otherwise: Trace) -> list[Expr]:
 
     types = tuple(
         TensorType(a.dtype, tuple(map(joined, a.shape, b.shape)))
-        for a, b in zip(then.results, otherwise.results, strict=True)
+        for a, b in zip(as_tensors(then), as_tensors(otherwise), strict=True)
     )
     (first, second), sizes, captures = outliner().outline({"then": then, "otherwise": otherwise})
     attrs = Branches(tuple(defines), first, second, TupleType(types))
-    return results_of(Call(branch, (*sizes, condition, *captures), attrs), defines)
+    return rebuilt(
+        layouts, results_of(Call(branch, (*sizes, condition, *captures), attrs), defines)
+    )
 
 
 def check_dtypes(then: Trace, otherwise: Trace) -> None:
     """Raises unless the branches agree on them."""
-    if [y.dtype for y in then.results] != [y.dtype for y in otherwise.results]:
+    if [y.dtype for y in then.values] != [y.dtype for y in otherwise.values]:
         raise ModelError("its branches must give the same number of outputs, of the same dtypes")
 
 
@@ -79,11 +93,11 @@ def on_sizes(condition: Expr) -> Expr | None:
     return None
 
 
-def assuming(condition: Expr, taken: Trace, message: str) -> list[Expr]:
+def assuming(condition: Expr, taken: Trace, message: str) -> list[Value]:
     """The results of a branch, as part of the current function. A run checks `condition`."""
-    own, inner, results = frame(), taken.frame, list(taken.results)
+    own, inner, results = frame(), taken.frame, list(taken.values)
     if (holds := on_sizes(condition)) is None:
-        results = [Checked(message)(result, condition) for result in results]
+        results = [mapped(y, lambda x: Checked(message)(x, condition)) for y in results]
     else:
         own.checks.append(Check(holds, message))
     own.definitions += inner.definitions

@@ -14,17 +14,19 @@ import onnx
 
 from ferrule.errors import ModelError, UnsupportedError
 from ferrule.frontend.onnx.building.branches import UnevenRanksError, assuming, either, on_sizes
+from ferrule.frontend.onnx.building.containers.layouts import differ_in_rank
+from ferrule.frontend.onnx.building.containers.values import Value, mapped
 from ferrule.frontend.onnx.building.outlining import Trace
 from ferrule.frontend.onnx.building.refusals import BlockedError, Refusals
 from ferrule.frontend.onnx.building.scopes import Scope
-from ferrule.frontend.onnx.building.symbolic import advice, evaluated
+from ferrule.frontend.onnx.building.symbolic import advice, evaluated, rank_error
 from ferrule.frontend.onnx.reading.ordering import names_read
-from ferrule.ir import Expr, NodeSpan, located_at
+from ferrule.ir import NodeSpan, located_at
 
 _MOST_OPEN_FORKS = 4
 """Each doubles the work of converting a node."""
 
-Convert = Callable[[onnx.NodeProto, Scope, NodeSpan], Sequence[Expr | None]]
+Convert = Callable[[onnx.NodeProto, Scope, NodeSpan], Sequence[Value | None]]
 IsNeeded = Callable[[str], bool]
 
 
@@ -70,7 +72,7 @@ class _Arm:
 
     def take_results(self, names: Sequence[str]) -> None:
         with self.trace.continued():
-            self.trace.results = [self.path.scope[name] for name in names]
+            self.trace.values = [self.path.scope[name] for name in names]
 
 
 class _Fork:
@@ -83,7 +85,7 @@ class _Fork:
 
     def _arm(self, traced: Trace, names: Sequence[str]) -> _Arm:
         outer = self._outer
-        values = outer.scope.values.new_child(dict(zip(names, traced.results, strict=False)))
+        values = outer.scope.values.new_child(dict(zip(names, traced.values, strict=False)))
         scope = dataclasses.replace(outer.scope, values=values)
         return _Arm(traced, Path(outer.convert, outer.refusals, scope, outer.depth + 1))
 
@@ -114,8 +116,8 @@ class _Fork:
         if any(arm.path.fork is not None for arm in self._arms):
             return
         names = self._needed(is_needed)
-        then, otherwise = (arm.path.scope for arm in self._arms)
-        if all(then[name].rank == otherwise[name].rank for name in names):
+        then, otherwise = ([arm.path.scope[name] for name in names] for arm in self._arms)
+        if not differ_in_rank(then, otherwise):
             for arm in self._arms:
                 arm.take_results(names)
             with located_at(self._span):
@@ -124,15 +126,14 @@ class _Fork:
 
     def give_up(self, is_needed: IsNeeded) -> None:
         message = "its branches give different ranks, so only one can be compiled"
-        message += advice(self._condition)
         if on_sizes(self._condition) is not None:
             # Exporters write this for "drop the axis if its size is 1", and then find that it is.
-            self._keep(message, is_needed, first=True)
+            self._keep(message + advice(self._condition), is_needed, first=True)
             return
         names = self._needed(is_needed)
         self._end(names, [None] * len(names))
         with self._outer.refusals.at(self._span):
-            raise UnsupportedError(message)
+            raise rank_error(self._condition, message)
 
     def _keep(self, message: str, is_needed: IsNeeded, *, first: bool) -> None:
         arm, names = self._arms[not first], self._needed(is_needed)
@@ -146,7 +147,7 @@ class _Fork:
             condition = self._condition if first else ~self._condition
             self._end(names, assuming(condition, arm.trace, message))
 
-    def _end(self, names: Sequence[str], results: Sequence[Expr | None]) -> None:
-        values = (None if result is None else evaluated(result) for result in results)
+    def _end(self, names: Sequence[str], results: Sequence[Value | None]) -> None:
+        values = (None if result is None else mapped(result, evaluated) for result in results)
         self._outer.scope.values.update(zip(names, values, strict=True))
         self._outer.fork = None

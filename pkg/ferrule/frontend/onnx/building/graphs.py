@@ -12,6 +12,7 @@ import onnx
 
 from ferrule.errors import ModelError, UnsupportedError
 from ferrule.frontend.onnx.building.blame import converting
+from ferrule.frontend.onnx.building.containers.values import Value, as_tensor, mapped
 from ferrule.frontend.onnx.building.forks import Path
 from ferrule.frontend.onnx.building.inputs import fed_inputs
 from ferrule.frontend.onnx.building.refusals import Refusals
@@ -36,7 +37,7 @@ from ferrule.frontend.onnx.reading.schemas import (
     operator_name,
     standard_body,
 )
-from ferrule.ir import Expr, NodeSpan, constant, located_at
+from ferrule.ir import NodeSpan, constant, located_at
 
 OLDEST_OPSET = 7
 
@@ -52,7 +53,7 @@ class Subgraph:
     outer: Scope
     importer: GraphImporter
 
-    def __call__(self, *inputs: Expr) -> list[Expr]:
+    def __call__(self, *inputs: Value) -> list[Value]:
         """The outputs, given a value for each input, or for each that has no initializer."""
         graph, scope = self.proto, self.outer
         fed = graph.input if len(inputs) == len(graph.input) else fed_inputs(graph)
@@ -63,7 +64,8 @@ class Subgraph:
         for tensor in graph.initializer:
             data = string_table().numeric(self.importer.file.array(tensor))
             scope.values[tensor.name] = constant(data, copy=False)
-        scope.values.update(zip((info.name for info in fed), map(evaluated, inputs), strict=True))
+        for info, value in zip(fed, inputs, strict=True):
+            scope.values[info.name] = mapped(value, evaluated)
         self.importer.graph(graph, scope)
         refuse_leaving([info.name for info in graph.output], scope.meanings)
         return [scope[info.name] for info in graph.output]
@@ -100,8 +102,10 @@ class GraphImporter:
                 path.step(nodes[i], scope.span(nodes[i], i), functools.partial(is_read_after, turn))
             path.finish(outputs.__contains__)
 
-    def _located(self, node: onnx.NodeProto, scope: Scope, span: NodeSpan) -> Sequence[Expr | None]:
-        results: Sequence[Expr | None] = [None] * len(node.output)
+    def _located(
+        self, node: onnx.NodeProto, scope: Scope, span: NodeSpan
+    ) -> Sequence[Value | None]:
+        results: Sequence[Value | None] = [None] * len(node.output)
         with self._refusals.at(span), located_at(span):
             try:
                 results = self._node(scope.resolved(node), scope, span)
@@ -110,7 +114,7 @@ class GraphImporter:
                 raise ModelError(f"{span}: {cause}") from None
         return results
 
-    def _node(self, node: onnx.NodeProto, scope: Scope, span: NodeSpan) -> Sequence[Expr | None]:
+    def _node(self, node: onnx.NodeProto, scope: Scope, span: NodeSpan) -> Sequence[Value | None]:
         trace_meanings(node, scope.meanings)
         if is_cast_of_strings(node, scope.meanings):
             return _inputs(node, scope)
@@ -130,7 +134,8 @@ class GraphImporter:
         if schema is None or not has_body(schema):
             raise UnsupportedError(f"the operator {operator_name(node)} is not supported")
         _refuse_attributes(node, [name for name in names if name not in schema.attributes])
-        body = standard_body(schema, node, _inputs(node, scope), opset)
+        tensors = [None if x is None else as_tensor(x) for x in _inputs(node, scope)]
+        body = standard_body(schema, node, tensors, opset)
         return self._inline(body, node, scope, span, standard=True)
 
     def _inline(
@@ -141,7 +146,7 @@ class GraphImporter:
         span: NodeSpan,
         *,
         standard: bool,
-    ) -> list[Expr | None]:
+    ) -> list[Value | None]:
         if len(_given(node.input)) > len(body.input) or len(_given(node.output)) > len(body.output):
             raise ModelError(f"it has more inputs or outputs than the function {body.name}")
         given = {own: name for own, name in zip(body.input, node.input, strict=False) if name}
@@ -207,7 +212,7 @@ def _refuse_attributes(node: onnx.NodeProto, unknown: Sequence[str]) -> None:
         raise UnsupportedError(f"the attribute {unknown[0]!r} of {name} is not supported")
 
 
-def _inputs(node: onnx.NodeProto, scope: Scope) -> list[Expr | None]:
+def _inputs(node: onnx.NodeProto, scope: Scope) -> list[Value | None]:
     return [scope[name] if name else None for name in _given(node.input)]
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from ferrule.core import children, free_variables, substitute
 from ferrule.frontend.onnx.building.ambient import Ambient
+from ferrule.frontend.onnx.building.containers.values import Value, as_tensor, mapped
 from ferrule.frontend.onnx.building.facts import are_equal
 from ferrule.frontend.onnx.building.frames import frame
 from ferrule.frontend.onnx.building.symbolic import evaluated, evaluator
@@ -33,13 +34,14 @@ class Trace:
     """A body that has been converted. Its values still refer to those of the graphs around it.
 
     Attributes:
-        new: The values that are its own.
+        values: What it gives. By the time that it is outlined, they must be tensors.
+        new: The tensors that are its own.
     """
 
-    def __init__(self, convert: Callable[..., Sequence[Expr]], params: Sequence[Var] = ()) -> None:
+    def __init__(self, convert: Callable[..., Sequence[Value]], params: Sequence[Var] = ()) -> None:
         self.params, self.frame, self.new = params, frame().inner(), set[Expr]()
         with self.continued():
-            self.results = list(map(evaluated, convert(*params)))
+            self.values = [mapped(value, evaluated) for value in convert(*params)]
 
     @contextmanager
     def continued(self) -> Iterator[None]:
@@ -50,7 +52,7 @@ class Trace:
     def body(self) -> Expr:
         """The results, after what defines their sizes."""
         with self.continued():
-            return evaluated(self.frame.body(Tuple(tuple(self.results))))
+            return evaluated(self.frame.body(Tuple(tuple(map(as_tensor, self.values)))))
 
     def is_inner(self, size: object) -> bool:
         """Whether a size depends on data that the body computes."""

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ferrule.errors import IRError, ModelError, UnsupportedError
+from ferrule.frontend.onnx.building.containers.values import Value, as_tensor
 from ferrule.ir import Call, Expr, TensorType, cast, f32
 from ferrule.ir import elementwise as ew
 from ferrule.ops.narrow import HALVES, demote
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., "Expr | Sequence[Expr]"])
+F = TypeVar("F", bound=Callable[..., "Value | Sequence[Value]"])
 
 _OUTPUT_COUNT = "outputs"
 
@@ -23,10 +24,11 @@ class Converter:
     """What an operator means from opset `since` on."""
 
     since: int
-    function: Callable[..., Expr | Sequence[Expr]]
+    function: Callable[..., Value | Sequence[Value]]
     signature: inspect.Signature
     widened: bool
     rounds: bool
+    containers: bool
 
     def unknown_attributes(self, names: Sequence[str]) -> list[str]:
         """Those of `names` that the function has no keyword for."""
@@ -35,8 +37,8 @@ class Converter:
         return [name for name in names if name not in known or name == _OUTPUT_COUNT]
 
     def __call__(
-        self, inputs: Sequence[Expr | None], attributes: Mapping[str, Any], outputs: int
-    ) -> Sequence[Expr]:
+        self, inputs: Sequence[Value | None], attributes: Mapping[str, Any], outputs: int
+    ) -> Sequence[Value]:
         """The values of a node's outputs."""
         params = self.signature.parameters
         keywords = {**attributes, _OUTPUT_COUNT: outputs} if _OUTPUT_COUNT in params else attributes
@@ -48,20 +50,30 @@ class Converter:
             given = value if isinstance(value, tuple) else (value,)
             if params[name].default is not None and any(item is None for item in given):
                 raise ModelError(f"the input {name!r} is missing")
+        values = (self._results if self.containers else self._on_tensors)(inputs, keywords)
+        if len(values) < outputs:
+            raise UnsupportedError(f"only {len(values)} of its {outputs} outputs can be computed")
+        return values
+
+    def _results(
+        self, inputs: Sequence[Value | None], keywords: Mapping[str, Any]
+    ) -> Sequence[Value]:
+        result = self.function(*inputs, **keywords)
+        return [result] if isinstance(result, Value) else result
+
+    def _on_tensors(
+        self, given: Sequence[Value | None], keywords: Mapping[str, Any]
+    ) -> Sequence[Value]:
+        inputs = [None if x is None else as_tensor(x) for x in given]
         narrow = next((x.dtype for x in inputs if x is not None and x.dtype.is_float), f32)
         if self.widened:
             inputs = [
                 x if x is None or not x.dtype.is_float else cast(x, x.dtype.compute) for x in inputs
             ]
-        result = self.function(*inputs, **keywords)
-        values = [result] if isinstance(result, Expr) else result
+        values = list(map(as_tensor, self._results(inputs, keywords)))
         if self.widened and narrow.is_narrow:
             values = [cast(y, narrow) if y.dtype is f32 else y for y in values]
-        if not self.rounds:
-            values = [y if y in inputs else _unrounded(y) for y in values]
-        if len(values) < outputs:
-            raise UnsupportedError(f"only {len(values)} of its {outputs} outputs can be computed")
-        return values
+        return values if self.rounds else [y if y in inputs else _unrounded(y) for y in values]
 
 
 def _unrounded(result: Expr) -> Expr:
@@ -83,7 +95,13 @@ _converters: dict[tuple[str, str], dict[int, Converter]] = {}
 
 
 def converter(
-    op_type: str, *, since: int = 1, domain: str = "", widened: bool = False, rounds: bool = False
+    op_type: str,
+    *,
+    since: int = 1,
+    domain: str = "",
+    widened: bool = False,
+    rounds: bool = False,
+    containers: bool = False,
 ) -> Callable[[F], F]:
     """Registers a function as the meaning of an ONNX operator, from opset `since` on.
 
@@ -94,13 +112,17 @@ def converter(
     With `widened`, it gets narrow floats as `f32`, and its results are narrowed at the end.
 
     A result that it casts to half precision may reach the next operator unrounded, unless `rounds`.
+
+    With `containers`, its inputs and results may be sequences and optionals.
     """
 
     def register(function: F) -> F:
         versions = _converters.setdefault((domain, op_type), {})
         if since in versions:
             raise IRError(f"{op_type} already has a converter since opset {since}")
-        versions[since] = Converter(since, function, inspect.signature(function), widened, rounds)
+        versions[since] = Converter(
+            since, function, inspect.signature(function), widened, rounds, containers
+        )
         return function
 
     return register

@@ -7,6 +7,7 @@ from typing import TypeGuard
 
 from ferrule.core import StructuralKey, structural_equal
 from ferrule.errors import FerruleError
+from ferrule.frontend.onnx.building.containers.values import Value, mapped, tensors_in
 from ferrule.frontend.onnx.building.derived_sizes import named
 from ferrule.frontend.onnx.building.facts import assume_natural
 from ferrule.frontend.onnx.building.symbolic import evaluated, evaluator
@@ -17,17 +18,17 @@ from ferrule.ops.creation import Scalars
 from ferrule.ops.views import restate
 from ferrule.rewrite.source_info import subgraph
 
-Inputs = Sequence[Expr | None]
+Inputs = Sequence[Value | None]
 
 
 def node_results(
-    convert: Callable[[Inputs], Sequence[Expr]], inputs: Inputs, span: NodeSpan, *, can_retry: bool
-) -> list[Expr]:
+    convert: Callable[[Inputs], Sequence[Value]], inputs: Inputs, span: NodeSpan, *, can_retry: bool
+) -> list[Value]:
     """The values of a node's outputs, under the ties that it relies on.
 
     With `can_retry`, a converter that fails on its inputs' sizes gets them again with all tied.
     """
-    given = [x for x in inputs if x is not None]
+    given = tensors_in(inputs)
     loose = ties().loose(tuple(x.attrs if _holds_sizes(x) else x.type for x in given))
     try:
         results = convert(inputs)
@@ -35,14 +36,15 @@ def node_results(
         if not (loose and can_retry):
             raise
         ties().make(loose)
-        results = convert([None if x is None else with_resolved_sizes(x) for x in inputs])
-    for result in results:
+        results = convert([None if x is None else mapped(x, with_resolved_sizes) for x in inputs])
+    tensors = tensors_in(results)
+    for result in tensors:
         check_tensor(span, result.dtype, result.shape)
     if loose:
-        new = subgraph(results, evaluator().has_seen)
+        new = subgraph(tensors, evaluator().has_seen)
         ties().meet_requirements([call for call in new if isinstance(call, Call)], loose)
     known = {StructuralKey(size) for x in given for size in x.shape if isinstance(size, Expr)}
-    return [evaluated(_with_short_sizes(evaluated(y), known)) for y in results]
+    return [mapped(y, lambda x: evaluated(_with_short_sizes(evaluated(x), known))) for y in results]
 
 
 def _holds_sizes(value: Expr) -> TypeGuard[Call]:

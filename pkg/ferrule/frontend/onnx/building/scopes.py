@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import onnx
 
 from ferrule.errors import ModelError
+from ferrule.frontend.onnx.building.containers.values import Value
 from ferrule.frontend.onnx.building.refusals import BlockedError
 from ferrule.frontend.onnx.building.strings import Meaning
 from ferrule.frontend.onnx.building.symbolic import evaluated
@@ -33,19 +34,19 @@ class Scope:
     """
 
     opsets: Mapping[str, int]
-    values: ChainMap[str, Expr | None] = field(default_factory=ChainMap)
+    values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
     meanings: dict[str, Meaning] = field(default_factory=dict)
     absent: frozenset[str] = frozenset()
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
     callers: tuple[NodeSpan, ...] = ()
     standard: bool = False
 
-    def __getitem__(self, name: str) -> Expr:
+    def __getitem__(self, name: str) -> Value:
         if name not in self.values:
             raise ModelError(f"{name!r} is used, but nothing defines it")
         if (value := self.values[name]) is None:
             raise BlockedError
-        return evaluated(with_resolved_sizes(value))
+        return evaluated(with_resolved_sizes(value)) if isinstance(value, Expr) else value
 
     def span(self, node: onnx.NodeProto, position: int) -> NodeSpan:
         """Where the user would look for a node."""

@@ -250,7 +250,7 @@ def sizes_in(
         return []
     value = evaluator().force(value)
     if not all(isinstance(size, int) for size in value.shape):
-        raise _rank_error(value, f"the length of its {role} decides a rank, so it must be fixed")
+        raise rank_error(value, f"the length of its {role} decides a rank, so it must be fixed")
     match value:
         case Constant():
             return [int(n) for n in value.array.flat]
@@ -283,7 +283,7 @@ def axes_in(value: Expr, role: str = "axes") -> list[int]:
         return []
     value = evaluator().force(value)
     if not isinstance(value, Constant):
-        raise _rank_error(value, f"its {role} must be constant")
+        raise rank_error(value, f"its {role} must be constant")
     return [int(n) for n in value.array.flat]
 
 
@@ -301,7 +301,8 @@ def data_of(value: Expr, role: str) -> Array:
     return data
 
 
-def _rank_error(value: Expr, message: str) -> RankInputError:
+def rank_error(value: Expr, message: str) -> RankInputError:
+    """The refusal of a `value` that decides a rank, with the inputs that could be fixed."""
     sources = _sources(value)
     holds_data = any(source.rank > 1 or not source.dtype.is_integer for source in sources)
     return RankInputError(message + advice(value), [] if holds_data else [s.name for s in sources])

@@ -21,6 +21,7 @@ from ferrule.frontend.onnx.converters.standard import (  # noqa: F401
     resize,
     sampling,
     selection,
+    sequences,
     shapes,
     signals,
 )

@@ -30,7 +30,6 @@ _UNARY: dict[str, Callable[[Expr], Expr]] = {
     "Exp": ew.exp,
     "Expm1": ew.expm1,
     "Floor": ew.floor,
-    "Identity": lambda x: x,
     "IsNaN": ew.isnan,
     "Log": ew.log,
     "Log1p": ew.log1p,

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from ferrule import ops
 from ferrule.errors import ModelError
+from ferrule.frontend.onnx.building.loops import loop_of
 from ferrule.frontend.onnx.building.registry import converter, one_of
 from ferrule.frontend.onnx.building.symbolic import evaluated
 from ferrule.frontend.onnx.building.tensors import (
@@ -20,7 +21,6 @@ from ferrule.frontend.onnx.building.tensors import (
     stack,
     swapped,
 )
-from ferrule.frontend.onnx.converters.standard.control import loop_of
 from ferrule.ir import Expr, cast, i64, show, where
 from ferrule.ir import elementwise as ew
 from ferrule.ops.checks import Checked

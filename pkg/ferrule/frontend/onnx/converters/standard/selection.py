@@ -5,10 +5,10 @@ from __future__ import annotations
 from ferrule import ops
 from ferrule.arith import size_of, smaller
 from ferrule.errors import ModelError
+from ferrule.frontend.onnx.building.loops import loop_of
 from ferrule.frontend.onnx.building.registry import converter, one_of
 from ferrule.frontend.onnx.building.symbolic import evaluated, known_data, size_in
 from ferrule.frontend.onnx.building.tensors import flipped, number, positions, scalar, stack
-from ferrule.frontend.onnx.converters.standard.control import loop_of
 from ferrule.ir import Expr, Shape, boolean, cast, constant, i64, show, unpack
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import u8

@@ -1,4 +1,4 @@
-"""Strings and maps at a model's edges, where generated code has indices and matrices."""
+"""Strings, maps, lists and None at a model's edges, where generated code has only numbers."""
 
 from collections.abc import Iterable, Sequence
 from itertools import repeat
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.errors import InputError
+from ferrule.runtime.containers import packed, unpacked
 from ferrule.runtime.inputs import arrange
 from ferrule.runtime.manifest import Manifest, TensorSpec
 
@@ -15,7 +16,7 @@ __all__ = ["Translator"]
 
 
 class Translator:
-    """Stands between a caller and a model that has a string or a map among its inputs and outputs.
+    """Stands between a caller and a model whose edges are not all tensors of numbers.
 
     A string that the model does not hold gets an index past the model's own, for one run. So it
     equals only itself, and comes back unchanged if the model passes it through.
@@ -23,6 +24,7 @@ class Translator:
 
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
+        self._inputs, self._outputs = map(manifest.for_caller, (manifest.inputs, manifest.outputs))
         self._strings = np.array(manifest.strings, object)
         self._indices = {text: index for index, text in enumerate(manifest.strings)}
         self._taken = [i for i, x in enumerate(manifest.inputs) if x.name in manifest.string_names]
@@ -31,13 +33,18 @@ class Translator:
         self._maps = [(i, keys[y.name]) for i, y in enumerate(manifest.outputs) if y.name in keys]
 
     def encode(self, values: Sequence[object]) -> tuple[Sequence[object], Iterable[str]]:
-        """The inputs with indices for strings, and the strings that the model does not hold."""
-        if not self._taken:
+        """The inputs as generated code takes them, and the strings that the model does not hold."""
+        manifest = self._manifest
+        if not (self._taken or manifest.containers):
             return values, ()
-        inputs, unknown = self._manifest.inputs, dict[str, int]()
-        encoded = (
-            list(values) if len(values) == len(inputs) else arrange(self._manifest, values, {})
-        )
+        inputs, encoded, unknown = manifest.inputs, list(values), dict[str, int]()
+        if len(values) != len(self._inputs):
+            encoded = arrange(manifest, values, {}, self._inputs)
+        if manifest.containers:
+            tensors: dict[str, object] = {}
+            for spec, value in zip(self._inputs, encoded, strict=True):
+                tensors |= packed(spec, value) if spec.is_container else {spec.name: value}
+            encoded = [tensors[spec.name] for spec in inputs]
         for position in self._taken:
             texts = _as_strings(inputs[position], encoded[position])
             try:
@@ -48,13 +55,16 @@ class Translator:
         return encoded, unknown
 
     def decode(self, outputs: list[Any], unknown: Iterable[str]) -> list[Any]:
-        """Turns the outputs, in place, into arrays of strings and lists of dicts."""
+        """The outputs as the caller gets them. It may change the list that it is given."""
         for position in self._given:
             strings = np.array([*self._strings, *unknown], object) if unknown else self._strings
             outputs[position] = np.asarray(strings[outputs[position]], object)
         for position, keys in self._maps:
             outputs[position] = list(map(dict, map(zip, repeat(keys), outputs[position].tolist())))
-        return outputs
+        if not self._manifest.containers:
+            return outputs
+        tensors = {spec.name: y for spec, y in zip(self._manifest.outputs, outputs, strict=True)}
+        return [unpacked(y, tensors) if y.is_container else tensors[y.name] for y in self._outputs]
 
     def _index(self, value: object, unknown: dict[str, int]) -> int:
         # A data frame's missing values become "nan" and "None", which is how exporters write them.

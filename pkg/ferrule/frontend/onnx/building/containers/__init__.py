@@ -1,0 +1,1 @@
+"""Sequences and optionals, which exist only at import. Later passes see the tensors in them."""
