@@ -42,7 +42,7 @@ def test_weights_are_constants_until_they_change(torch, builds, monkeypatch):
     assert_agrees(net, 1)
     assert len(builds[0].inputs) == 1
     nodes = [node for step in builds[0].manifest.steps for node in step.nodes]
-    assert any(node.startswith("Conv") and " in 0 at " in node for node in nodes), nodes
+    assert "Conv node_conv2d in 0" in nodes
     assert_agrees(other, 2)
     assert_agrees(net, 2)
     net[1].running_mean[5] = 3

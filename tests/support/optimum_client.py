@@ -26,15 +26,15 @@ def compare(task, folder):
     torch.manual_seed(0)
     getattr(transformers, f"AutoModelFor{task}").from_config(CONFIGS[task]).save_pretrained(folder)
     kind = getattr(optimum, f"ORTModelFor{task}")
-    theirs = kind.from_pretrained(folder, export=True)
-    theirs.save_pretrained(folder / "onnx")
+    kind.from_pretrained(folder, export=True).save_pretrained(folder / "onnx")
+    theirs = kind.from_pretrained(folder / "onnx")
     with ExitStack() as patches:
         for module in (modeling, modeling_decoder, modeling_seq2seq):
             patches.enter_context(
                 mock.patch.object(module, "InferenceSession", fr.InferenceSession)
             )
         ours = kind.from_pretrained(folder / "onnx")
-    parts = zip(getattr(theirs, "parts", [theirs]), getattr(ours, "parts", [ours]), strict=True)
+    parts = zip(_parts(theirs), _parts(ours), strict=True)
     pairs = []
     for their_part, our_part in parts:
         assert isinstance(our_part.session, fr.InferenceSession)
@@ -49,6 +49,10 @@ def compare(task, folder):
         inputs["attention_mask"][1:, :2] = 0
         pairs.append((_logits(theirs, inputs), _logits(ours, inputs)))
     return pairs
+
+
+def _parts(model):
+    return sorted(getattr(model, "parts", [model]), key=lambda part: part.path.name)
 
 
 def _logits(model, inputs):

@@ -35,7 +35,10 @@ class NodeSpan(Span):
 
 @dataclass(frozen=True, slots=True)
 class LayerSpan(NodeSpan):
-    """A node that was exported from PyTorch, with its module's path and the line that ran it."""
+    """A node that was exported from PyTorch, with its module's path and the line that ran it.
+
+    The outermost module's path is empty, and so is `file` if PyTorch recorded no line.
+    """
 
     module: str
     file: str
@@ -43,7 +46,8 @@ class LayerSpan(NodeSpan):
 
     def __str__(self) -> str:
         inside = f" in {self.module}" if self.module else ""
-        return f"{NodeSpan.__str__(self)}{inside} at {self.file}:{self.line}"
+        place = f" at {self.file}:{self.line}" if self.file else ""
+        return f"{NodeSpan.__str__(self)}{inside}{place}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +187,8 @@ def _first_outside(frame: FrameType | None) -> SourceSpan | None:
 def _remember(frame: FrameType) -> tuple[bool, _Lines]:
     if len(_lines) >= _MOST_REMEMBERED:
         _lines.clear()
-    is_outside = not frame.f_globals.get("__name__", "").startswith("ferrule.")
+    # A builder's `with` blocks are entered and left through contextlib.
+    module = frame.f_globals.get("__name__", "")
+    is_outside = module != "contextlib" and not module.startswith("ferrule.")
     known = _lines[id(frame.f_code)] = is_outside, _Lines(frame.f_code)
     return known

@@ -97,7 +97,8 @@ def _inferred_outputs(file: OnnxFile) -> list[Declaration]:
     def without_new_names(output: Declaration) -> Declaration:
         if output.shape is None:
             return output
-        shape = tuple(n if isinstance(n, int) or n in in_file else None for n in output.shape)
+        made_up = {n for n in output.shape if str(n).startswith("unk__")} - in_file
+        shape = tuple(None if n in made_up else n for n in output.shape)
         return dataclasses.replace(output, shape=shape)
 
     return [without_new_names(declaration_of(info)) for info in inferred]

@@ -108,8 +108,8 @@ def located_model(program: torch.onnx.ONNXProgram) -> onnx.ModelProto:
         *_, path, _ = "", "", *ast.literal_eval(notes.get(_SCOPES, "[]"))
         frames = _FRAME.findall(notes.get(_STACK, ""))
         own = [frame for frame in frames if not Path(frame[0]).is_relative_to(library)]
-        if frames:
-            file, line = (own or frames)[-1]
+        if frames or path:
+            file, line = (own or frames or [("", 0)])[-1]
             node.metadata_props.add(key=_LAYER, value=json.dumps([path, file, int(line)]))
     return model
 
