@@ -1,4 +1,4 @@
-"""Reverse-mode differentiation. All that it knows about an operator is its `ADJOINT`."""
+"""Reverse-mode differentiation. Apart from calls and loops, it knows operators by `ADJOINT`."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ from ferrule.ir import (
     post_order,
     show,
     substitute,
+    transform,
     unpack,
     where,
 )
@@ -34,11 +35,12 @@ from ferrule.ir.names import Namer
 from ferrule.ops import Reducer, call_function, full, pad, reduce, reshape, slice_axis
 from ferrule.ops.attributes import SPELL_OUT
 from ferrule.ops.calls import sizes_passed
-from ferrule.ops.control import split_body, with_sizes
+from ferrule.ops.control import Repetition, split_body, with_sizes
 from ferrule.ops.declaration import expect, with_item
 from ferrule.ops.views import with_rank
 from ferrule.passes.graph.dataflow import attribute
 from ferrule.passes.graph.lookup import entry_function, find_variable
+from ferrule.passes.graph.loop_adjoint import LoopAdjoint, saving_body, saving_states
 
 
 def grad(
@@ -67,7 +69,7 @@ def grad(
     gradients = adjoints.pull_back([(target, full(target.shape, 1, target.dtype))], params)
     namer = Namer(names)
     backward = forward.replace(
-        body=with_sizes(definitions, pack((*results, *gradients))),
+        body=adjoints.run_once(with_sizes(definitions, pack((*results, *gradients)))),
         result_names=(*names, *(namer.fresh(f"grad_{param.name}") for param in params)),
     )
     return module.with_functions({**adjoints.functions, **module.functions, function: backward})
@@ -132,7 +134,37 @@ class _Adjoints:
         self.functions: dict[str, Function] = {}
         self._module = module
         self._names: dict[tuple[str, tuple[int, ...]], str] = {}
+        self._saving: dict[str, GlobalVar] = {}
+        self._loops: set[Expr] = set()
         self._namer = Namer(module.functions)
+
+    def run_once(self, body: Expr) -> Expr:
+        """`body` with each differentiated loop's results taken from the run that saves states."""
+
+        def visit(old: Expr, new: Expr) -> Expr:
+            if old not in self._loops:
+                return new
+            assert isinstance(new, Call)
+            return Tuple(unpack(self._with_saved_states(new))[: len(unpack(new))])
+
+        return transform(body, visit, Expr) if self._loops else body
+
+    def _define(self, name: str, function: Function) -> GlobalVar:
+        self.functions[fresh := self._namer.fresh(name)] = function
+        return GlobalVar(fresh)
+
+    def _body_of(self, attrs: Repetition) -> Function:
+        body = self.functions.get(attrs.body.name) or self._module[attrs.body.name]
+        assert isinstance(body, Function)
+        return body
+
+    def _with_saved_states(self, loop: Call) -> Call:
+        attrs = loop.attrs
+        assert isinstance(attrs, Repetition)
+        if (name := attrs.body.name) not in self._saving:
+            body = saving_body(self._body_of(attrs), attrs.states)
+            self._saving[name] = self._define(f"{name}_saving", body)
+        return saving_states(loop, self._saving[name])
 
     def pull_back(self, seeds: Sequence[tuple[Expr, Expr]], params: Sequence[Var]) -> list[Expr]:
         """The gradients of `params`, given some values, each with its own."""
@@ -162,6 +194,14 @@ class _Adjoints:
             seeds = [(spell_out(call.replace(args=params)), gradient)]
             found = tuple(self.pull_back(seeds, [params[i] for i in wanted]))
             return substitute(found, dict(zip(params, call.args, strict=True)))
+        if isinstance(call.attrs, Repetition):
+            if call.attrs.conditional or call.attrs.defines:
+                why = "ends on a condition" if call.attrs.conditional else "changes a shape"
+                raise UnsupportedError(f"a loop that {why} has no adjoint{_at(call)}")
+            self._loops.add(call)
+            forward, body = self._with_saved_states(call), self._body_of(call.attrs)
+            backward = LoopAdjoint(forward, body, self.pull_back, self._define)
+            return backward.gradients(unpack(gradient), wanted)
         if isinstance(call.op, Op):
             return _through_operator(call, call.op, gradient, wanted)
         assert isinstance(call.op, GlobalVar)
