@@ -23,6 +23,7 @@ from ferrule.passes.graph.sharing import share_kernels
 from ferrule.passes.graph.simplify import simplify_graph
 from ferrule.passes.graph.typical import guess_sizes
 from ferrule.passes.graph.weights import narrow_weights, select_lookups, widen_weights
+from ferrule.passes.loop.dependence import check_dependences
 from ferrule.passes.loop.division import use_plain_division
 from ferrule.passes.loop.in_place import overwrite_inputs
 from ferrule.passes.loop.intrinsics import lower_intrinsics
@@ -44,6 +45,8 @@ from ferrule.rewrite import Pass, PassContext
 _CHECKS: tuple[Pass, ...] = (
     eliminate_dead_code,
     verify,
+    # Only the user's loops exist yet. Those of the user's operators are checked as they are made.
+    check_dependences,
     # First, while every call of the source is there to say what it needs of the open sizes.
     collect_requirements,
     # Before any two calls are merged, and again after the passes that make new views.

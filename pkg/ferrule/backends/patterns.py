@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import TypeAlias
 
 from ferrule.errors import InputError
-from ferrule.ir import Call, Expr, Op
+from ferrule.ir import Attrs, Call, Expr, Op
+from ferrule.ir.registry import not_an_operator, op_of
+
+Operator: TypeAlias = Op | type[Attrs]
+"""An `Op`, such as `ops.relu`, or an operator's class, such as `ops.Conv`."""
 
 
 @dataclass(frozen=True)
@@ -19,10 +24,14 @@ class Link:
         where: Tests the call, given also its operands apart from that result.
     """
 
-    op: Op | tuple[Op, ...]
+    op: Operator | tuple[Operator, ...]
     _: KW_ONLY
     optional: bool = False
     where: Callable[..., bool] | None = None
+
+    def __post_init__(self) -> None:
+        op = tuple(map(_op, self.op)) if isinstance(self.op, tuple | list) else _op(self.op)
+        object.__setattr__(self, "op", op)
 
     def fits(self, call: Call, previous: Expr | None) -> bool:
         """Whether `call`, which takes `previous` unless it starts the chain, is such a call."""
@@ -32,6 +41,12 @@ class Link:
         if previous is not None:
             others.remove(previous)
         return self.where is None or self.where(call, *others)
+
+
+def _op(given: object) -> Op:
+    if (op := op_of(given)) is None:
+        raise InputError(f"a pattern's links are operators, {not_an_operator(given)}")
+    return op
 
 
 class Pattern:
@@ -47,7 +62,7 @@ class Pattern:
     def __init__(
         self,
         name: str,
-        *links: Op | Link,
+        *links: Operator | Link,
         declines: Callable[[Sequence[Call]], str | None] = lambda _: None,
     ) -> None:
         self.name = name

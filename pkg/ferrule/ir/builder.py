@@ -106,7 +106,7 @@ class Builder:
 
     def check(self, condition: Expr, message: str) -> None:
         """Ends the run with `message` unless `condition` holds."""
-        self.emit(Check(condition, message))
+        self.emit(Check(as_expr(condition), message))
 
     @contextmanager
     def loop(
@@ -130,13 +130,13 @@ class Builder:
         return self.loop(name, stop, schedule=Schedule.UNROLLED)
 
     def parallel(self, name: str, stop: Dim) -> AbstractContextManager[Var]:
-        """A loop whose iterations are shared among threads."""
+        """A loop whose iterations, which must be independent, are shared among threads."""
         return self.loop(name, stop, schedule=Schedule.PARALLEL)
 
     def vectorized(
         self, name: str, stop: Dim, lanes: int | None = None
     ) -> AbstractContextManager[Var]:
-        """An innermost loop whose iterations become the lanes of vectors."""
+        """An innermost loop whose iterations, which must be independent, become vector lanes."""
         return self.loop(name, stop, schedule=Schedule.VECTORIZED, lanes=lanes)
 
     @contextmanager
@@ -145,7 +145,7 @@ class Builder:
         self._open.append([])
         yield
         body = self._close()
-        self.emit(While(condition, body))
+        self.emit(While(as_expr(condition), body))
 
     @contextmanager
     def when(self, condition: ExprLike) -> Iterator[None]:

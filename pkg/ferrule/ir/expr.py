@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, ClassVar, TypeAlias
+import sys
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -56,6 +57,14 @@ class Expr(Node):
 
     def __bool__(self) -> bool:
         raise IRError("an expression has no truth value at compile time")
+
+    def __eq__(self, other: object) -> bool:
+        return _identity(self, other, wanted=True)
+
+    def __ne__(self, other: object) -> bool:
+        return _identity(self, other, wanted=False)
+
+    __hash__ = object.__hash__
 
     def __add__(self, other: ExprLike) -> Expr:
         return _binary("add", self, other)
@@ -131,6 +140,34 @@ class Expr(Node):
 
     def __invert__(self) -> Expr:
         return Call(Op.named("bitwise_not"), (self,))
+
+
+class _Identity(int):
+    """What `==` and `!=` give a user: a truth value for Python, which no expression may take."""
+
+    def __repr__(self) -> str:
+        return repr(bool(self))
+
+    def __and__(self, other: int) -> int:
+        return _Identity(int(self) & other) if isinstance(other, int) else NotImplemented
+
+    def __or__(self, other: int) -> int:
+        return _Identity(int(self) | other) if isinstance(other, int) else NotImplemented
+
+    __rand__, __ror__ = __and__, __or__
+
+
+def _identity(value: Expr, other: object, *, wanted: bool) -> Any:
+    if not isinstance(other, _COMPARABLE):
+        return NotImplemented
+    result = (value is other) is wanted
+    # Ferrule's own code compares sizes like this on purpose, and a size does equal itself.
+    if sys._getframe(2).f_globals.get("__name__", "").startswith("ferrule."):
+        return result
+    return result if value is other and value.type is INDEX else _Identity(result)
+
+
+_COMPARABLE = (Expr, int, float, np.number)
 
 
 class Var(Expr, variable=True):
@@ -255,6 +292,11 @@ def as_expr(value: ExprLike, dtype: DType | None = None) -> Expr:
         return value
     if type(value) is int and (dtype is None or dtype is index):
         return Literal(value, INDEX)
+    if isinstance(value, _Identity):
+        raise IRError(
+            "`==` and `!=` test whether two expressions are one object. To compare their values, "
+            f"use `ew.equal` or `ew.not_equal`, of ferrule.ir.elementwise (at {caller_span()})"
+        )
     if not isinstance(value, int | float | np.generic):
         raise IRError(f"expected an expression or a number, not {value!r} (at {caller_span()})")
     if dtype is None:

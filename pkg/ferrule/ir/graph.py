@@ -13,7 +13,7 @@ from ferrule.ir.constants import PoolEntry
 from ferrule.ir.dtypes import Array, DType
 from ferrule.ir.expr import Expr, Symbol, Var
 from ferrule.ir.loop import Check
-from ferrule.ir.spans import Span, current_span
+from ferrule.ir.spans import Span, caller_span, current_span
 from ferrule.ir.types import Dim, TensorType, TupleType, Type
 
 
@@ -102,6 +102,15 @@ class Function(Node, scope=True):
     result_names: tuple[str, ...] = field(compare=False, default=())
     backend: str | None = None
     composite: str | None = None
+
+    def __post_init__(self) -> None:
+        body: object = self.body
+        if not isinstance(body, Expr):
+            hint = "; join several with `ir.pack`" if isinstance(body, tuple | list) else ""
+            raise IRError(
+                f"a function's body is one expression, not a {type(body).__name__}{hint} "
+                f"(at {caller_span()})"
+            )
 
 
 def function(params: Sequence[Var], body: Expr, result_names: Sequence[str] = ()) -> Function:

@@ -141,5 +141,11 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             if result[axis] == 1:
                 result[axis] = size
             elif size != 1 and not structural_equal(size, result[axis]):
-                raise MisfitError(f"cannot broadcast {' with '.join(map(show, shapes))}")
+                message = f"cannot broadcast {' with '.join(map(show, shapes))}"
+                if show(size) == show(result[axis]):
+                    message += (
+                        f": the two sizes {show(size)} are different symbols of one name. "
+                        "Make one `Symbol`, and use it in both shapes"
+                    )
+                raise MisfitError(message)
     return tuple(result)

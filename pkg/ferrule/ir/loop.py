@@ -13,7 +13,7 @@ from ferrule.errors import IRError
 from ferrule.ir.constants import PoolEntry
 from ferrule.ir.dtypes import DType, boolean, index
 from ferrule.ir.expr import Expr, Symbol, Var, as_expr
-from ferrule.ir.spans import Span, current_span
+from ferrule.ir.spans import Span, caller_span, current_span
 from ferrule.ir.types import BufferType, Dim, ScalarType, Shape, Type
 
 
@@ -229,7 +229,12 @@ class AllocateConst(Stmt):
     annotations: tuple[tuple[str, str | int], ...] = ()
 
     def __post_init__(self) -> None:
-        stored = self.data.type
+        stored, notes = self.data.type, self.annotations
+        if type(notes) is not tuple or any(type(x) is not tuple or len(x) != 2 for x in notes):
+            raise IRError(
+                "annotations are a tuple of (name, value) pairs, as `tuple(a_dict.items())` "
+                f"gives, not {notes!r} (at {caller_span()})"
+            )
         if self.dtype is not stored.dtype or self.extents != stored.shape:
             raise IRError(
                 f"the constant {self.buffer.name!r} is declared as {self.dtype}{list(self.extents)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -108,3 +109,19 @@ def _importing_ferrule() -> bool:
     while frame is not None and frame.f_code.co_name != "<module>":
         frame = frame.f_back
     return frame is not None and frame.f_globals.get("__name__", "").startswith("ferrule.")
+
+
+def op_of(given: object) -> Op | None:
+    """An `Op` itself, or that of an operator's class such as `ops.Conv`, or else None."""
+    op = getattr(given, "op", None) if isinstance(given, type) else given
+    return op if isinstance(op, Op) else None
+
+
+def not_an_operator(given: object) -> str:
+    """Why `op_of` gave None, to follow a description of what was expected."""
+    if inspect.isfunction(given):
+        return (
+            f"not the function {given.__name__}. If that builds an operator's calls, name the "
+            "operator's class, as in `ops.Matmul` for `ops.matmul`"
+        )
+    return f"not {given!r}"

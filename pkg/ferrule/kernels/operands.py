@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 from ferrule.arith import Analyzer, estimate, simplify, smaller
 from ferrule.core import StructuralKey
+from ferrule.errors import IRError
 from ferrule.ir import (
     INDEX,
     Address,
@@ -27,6 +29,7 @@ from ferrule.ir import (
 )
 from ferrule.ir.loop import flat_index
 from ferrule.ir.machine import lane, vector_of
+from ferrule.ir.spans import caller_span
 from ferrule.ir.types import product
 from ferrule.target import Target
 
@@ -169,6 +172,12 @@ class Result(_Tensor):
         """The tensor that a buffer is to hold."""
         result = Result(TensorType(stored.dtype, stored.shape), functools.partial(b.store, stored))
         return replace(result, touches=lambda at: b.far_addresses(stored[at]))
+
+    def __getitem__(self, position: Dim | Shape) -> NoReturn:
+        raise IRError(
+            "a result cannot be read, since later operators are fused into its stores. Accumulate "
+            f"in a `b.variable` or a `b.scratch`, and store each element once (at {caller_span()})"
+        )
 
     def __setitem__(self, position: Dim | Shape, value: Expr) -> None:
         self.write(position if isinstance(position, tuple) else (position,), value)

@@ -52,6 +52,13 @@ class PassContext:
         check_precision(self.precision)
         if isinstance(self.disabled, str):
             raise InputError(f"disabled is a collection of names, as in [{self.disabled!r}]")
+        for name, steps in self.after.items():
+            is_wrong = isinstance(steps, Collection) and not all(map(callable, steps))
+            if is_wrong or not isinstance(steps, Iterable):
+                raise IRError(
+                    f"after[{name!r}] must be a list of passes, which are functions from module to "
+                    "module. A `Rule` makes one as `lambda module: rewrite(module, [the_rule])`"
+                )
 
     @staticmethod
     def current() -> PassContext:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 from ferrule.core import children, map_children, structural_equal
 from ferrule.errors import IRError
 from ferrule.ir import (
+    Attrs,
     Call,
     Expr,
     Function,
@@ -24,6 +25,7 @@ from ferrule.ir import (
     show,
     transform,
 )
+from ferrule.ir.registry import not_an_operator, op_of
 from ferrule.rewrite.context import PassContext
 from ferrule.rewrite.source_info import CODE, SIBuilder, subgraph
 
@@ -41,10 +43,25 @@ class Rule:
     roots: tuple[Root, ...]
     apply: Callable[[Any], Node | None]
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "roots", tuple(map(_root, self.roots)))
+
+
+def _root(given: object) -> Root:
+    if (op := op_of(given)) is not None:
+        return op
+    if isinstance(given, type) and issubclass(given, Node) and not issubclass(given, Attrs):
+        return given
+    raise IRError(f"a rule is for operators or for classes of node, {not_an_operator(given)}")
+
 
 def rule(*roots: Root) -> Callable[[Callable[[Any], Node | None]], Rule]:
-    """Declares a rule for calls of some operators, or for some classes of node."""
-    return lambda apply: Rule(roots, apply)
+    """Declares a rule for calls of some operators, or for some classes of node.
+
+    An operator is an `Op`, such as `ew.add`, or an operator's class, such as `ops.Matmul`.
+    """
+    checked = tuple(map(_root, roots))
+    return lambda apply: Rule(checked, apply)
 
 
 def used_once(*values: Expr) -> bool:

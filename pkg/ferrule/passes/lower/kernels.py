@@ -29,6 +29,7 @@ from ferrule.kernels.rows import Stage, chain, serial_chain
 from ferrule.ops.attributes import ACCESS, KERNEL, MOVES_TO, Access
 from ferrule.passes.graph.dataflow import attribute, tensor_calls
 from ferrule.passes.graph.fusion_plan import has_kernel, indexed, row_kernel
+from ferrule.passes.loop.dependence import with_safe_schedules
 from ferrule.passes.loop.intrinsics import instruction_count
 from ferrule.rewrite import PassContext
 from ferrule.target.embedded import is_microcontroller
@@ -37,6 +38,11 @@ from ferrule.target.embedded import is_microcontroller
 def lower_kernels(module: Module) -> Module:
     """Generates the loops of every fused function."""
     return module.map(Function, lambda f: _Lowering(f).run() if f.fused else f)
+
+
+def _is_users(call: Call) -> bool:
+    is_outside = call.attrs is not None and not type(call.attrs).__module__.startswith("ferrule.")
+    return is_outside and has_kernel(call)
 
 
 class _Lowering:
@@ -64,7 +70,8 @@ class _Lowering:
                     self._emit(kernel, outputs)
                 case kernels:
                     self._emit_chain(kernels, outputs[0])
-            return LoopFunction(function.symbols, (*self._inputs, *self._outputs), b.finish())
+            lowered = LoopFunction(function.symbols, (*self._inputs, *self._outputs), b.finish())
+        return with_safe_schedules(lowered) if any(map(_is_users, self._calls)) else lowered
 
     def _emit(self, kernel: Call, outputs: list[Result]) -> None:
         emit, body = attribute(kernel, KERNEL), self._function.body
