@@ -23,6 +23,8 @@ from ferrule.kernels.tiling import MEMORY_BYTES_PER_CYCLE
 
 _CHUNK = 64
 """The most keys in a task: enough to hide the merging, and few enough to share out one head."""
+_LEAD = 32
+"""How many keys ahead of a product its matrix is fetched."""
 
 
 @dataclass(frozen=True)
@@ -64,29 +66,26 @@ class Streamed:
             self._merge(tuple(b.let("head", i) for i in at), parts)
 
     def _chunk(self, head: Shape, query: Dim, chunk: Dim, parts: _Parts) -> None:
-        """Each of its two products fetches half of the next task's keys and values."""
         b, p, lanes, count = self.b, self.problem, self._vector.lanes, parts.tops.shape[-1]
         each = b.let("each", ceil_div(p.keys, larger(count, 1) * lanes) * lanes)
         seen, _ = p.visible_to(b, p.group, lambda member: (*head, member, query))
         first = b.let("first", larger(chunk * each, seen.first))
         length = b.let("length", larger(smaller((chunk + 1) * each, seen.stop) - first, 0))
 
-        wraps = (chunk + 1) // count
-        next_head = (*head[:-1], *(b.let("next_head", i + wraps) for i in head[-1:]))
-        next_first = b.let("next_first", (chunk + 1) % count * each)
-        halves = [self._part(next_head, next_first + i * each // 2, _CHUNK // 2) for i in (0, 1)]
-
         keys, values = self._part(head, first, length)
+        # A matrix that is stored with its keys along the rows has too few lines in a short lead.
+        next_keys, _ = self._part(head, first + (_CHUNK if p.k.stride(-1) == 1 else _LEAD), _CHUNK)
+        _, next_values = self._part(head, first + _LEAD, _CHUNK)
         queries = p.q.viewed((p.group, p.depth), lambda at: (*head, at[0], query, at[1]))
         scores = b.scratch("scores", p.q.dtype, p.group, _CHUNK)
-        for member, key, raw in ThinProduct(b, queries, keys, halves[0]).vectors():
+        for member, key, raw in ThinProduct(b, queries, keys, next_keys).vectors():
             b.store(scores, (member, key), raw)
         with b.loop("member", p.group) as member:
             top, total = self._softmax((*head, member, query), scores, first, length)
             b.store(parts.tops, (*head, member, query, chunk), top)
             b.store(parts.totals, (*head, member, query, chunk), total)
         weights = Operand.of(scores)
-        for member, column, mixed in ThinProduct(b, weights, values, halves[1]).vectors():
+        for member, column, mixed in ThinProduct(b, weights, values, next_values).vectors():
             b.store(parts.values, (*head, member, query, chunk, column), mixed)
 
     def _part(self, head: Shape, first: Dim, length: Dim) -> tuple[Operand, Operand]:
@@ -105,12 +104,8 @@ class Streamed:
         # Starting from a finite peak gives a wholly masked chunk weights of 0, and not NaN.
         peak = b.variable("peak", splat(literal(dtype.finite_range[0], dtype), lanes))
         with b.loop("i", ceil_div(length, lanes)) as i:
-            at, raw = (
-                (*query, first + i * lanes),
-                Operand.of(scores).vector((member, i * lanes), lanes),
-            )
-            own = KeyRange(visible.first, smaller(visible.stop, first + length))
-            score = b.let("score", p.edge_scores(at, raw, own))
+            raw = Operand.of(scores).vector((member, i * lanes), lanes)
+            score = b.let("score", p.edge_scores((*query, first + i * lanes), raw, own))
             b.store(scores, (member, i * lanes), score)
             # A NaN that this drops is still in the scores, and so in the sum.
             b.store(peak, (), above(score, peak[()]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ferrule.arith import ceil_div, smaller
@@ -24,16 +24,16 @@ def _transposed(matrix: Operand) -> Operand:
 
 @dataclass(frozen=True)
 class ThinProduct:
-    """`left @ right`, which meanwhile fetches as many elements from the `upcoming` matrices.
+    """`left @ right`, which meanwhile fetches as many elements from the `upcoming` matrix.
 
     The CPU's own prefetcher rests while a product computes, and a burst of prefetches stalls it.
-    Memory is busiest when several streams are fetched side by side, at a steady pace.
+    Memory is busiest when one stream is fetched at a steady pace.
     """
 
     b: KernelBuilder
     left: Operand
     right: Operand
-    upcoming: Sequence[Operand]
+    upcoming: Operand
 
     def vectors(self) -> Iterator[tuple[Dim, Dim, Expr]]:
         """Gives `(row, first column, vector)` inside loops. A row's last vector may hang over."""
@@ -121,13 +121,12 @@ class ThinProduct:
 
     def _prefetch(self, step: Dim, width: int) -> None:
         """Fetches the share of one step, which reads `width` vectors that every tile reads."""
-        tiles, _ = self._tiles
-        for matrix in self.upcoming:
-            stored = matrix if matrix.stride(1) == 1 else _transposed(matrix)
-            length = stored.shape[1]
-            if isinstance(tiles, int) and isinstance(length, int) and tiles and length:
-                share = -(-width * self._vector.lanes // (tiles * len(self.upcoming)))
-                for line in range(0, share, CACHE_LINE // matrix.dtype.bytes):
-                    offset = step * share + line
-                    address = stored.address((offset // length, offset % length))
-                    self.b.evaluate(Call(PREFETCH, (address,)))
+        (tiles, _), matrix = self._tiles, self.upcoming
+        stored = matrix if matrix.stride(1) == 1 else _transposed(matrix)
+        length = stored.shape[1]
+        if isinstance(tiles, int) and isinstance(length, int) and tiles and length:
+            share = -(-width * self._vector.lanes // tiles)
+            for line in range(0, share, CACHE_LINE // matrix.dtype.bytes):
+                offset = step * share + line
+                address = stored.address((offset // length, offset % length))
+                self.b.evaluate(Call(PREFETCH, (address,)))

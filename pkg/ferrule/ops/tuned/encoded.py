@@ -27,7 +27,7 @@ from ferrule.ir import (
 )
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import f4e2m1, i8, u2, u4, u8
-from ferrule.kernels import streaming
+from ferrule.kernels import blockwise, streaming
 from ferrule.kernels.contraction import Contraction
 from ferrule.kernels.encoding import LONGEST_RUN, SHORTEST_RUN, EncodedPanels, Encoding
 from ferrule.kernels.loaders import MatrixRows
@@ -100,7 +100,7 @@ class EncodedMatmul(_EncodedProduct):
 
         def few() -> None:
             if self.encoding.block:
-                streaming.stream_levels(b, result, a, weights, self.tile)
+                blockwise.stream_levels(b, result, a, weights, self.tile)
             else:
                 streaming.stream_floats(b, result, a, codes, self.tile)
 
@@ -112,7 +112,7 @@ class EncodedMatmul(_EncodedProduct):
 
 @operator("quantize_rows", epilogue=False)
 class QuantizeRows(Operator):
-    """Gives each `run` of a matrix's rows as signed bytes, with their scale and their sum."""
+    """Gives each `run` of a matrix's rows as signed bytes, with their scale and scaled sum."""
 
     run: int
 
@@ -129,7 +129,7 @@ class QuantizeRows(Operator):
     def emit(
         self, b: KernelBuilder, codes: Result, scales: Result, sums: Result, x: Operand
     ) -> None:
-        streaming.quantize_rows(b, codes, scales, sums, x, self.run)
+        blockwise.quantize_rows(b, codes, scales, sums, x, self.run)
 
 
 @operator("blockwise_matmul")
@@ -148,7 +148,7 @@ class BlockwiseMatmul(_EncodedProduct):
     def emit(self, b: KernelBuilder, result: Result, *operands: Operand) -> None:
         a, scales, sums, codes, *parameters = operands
         weights = EncodedPanels(self.encoding, codes, tuple(parameters))
-        streaming.stream_bytes(b, result, (a, scales, sums), weights, self.tile)
+        blockwise.stream_bytes(b, result, (a, scales, sums), weights, self.tile)
 
 
 for _op in (EncodedMatmul.op, BlockwiseMatmul.op):
