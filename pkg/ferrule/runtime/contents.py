@@ -1,6 +1,5 @@
 """The tensors that a stream holds, and the memory in which its caches grow."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -64,30 +63,33 @@ class Contents:
         pairs = zip(self.manifest.state.tensors, self.arrays, strict=True)
         return [self._filled(tensor, array) for tensor, array in pairs]
 
-    def make_room(self, plan: Plan) -> None:
-        """Grows the caches to hold what a step will leave, and makes them the plan's outputs."""
-        state, spares = self.manifest.state, dict[int, int]()
-        for i, tensor in enumerate(state.tensors):
-            if tensor.axis is not None and tensor.length is not None:
-                needed = plan.shapes[tensor.output][tensor.axis]
-                if self.arrays[i].shape[tensor.axis] < needed:
-                    self._grow(tensor.length, needed)
-                spares[tensor.length] = self.arrays[i].shape[tensor.axis] - needed
+    def lend(self, plan: Plan) -> None:
+        """Has `plan` run on the buffers of the caches."""
+        for tensor, array in zip(self.manifest.state.tensors, self.arrays, strict=True):
             if tensor.is_cache:
-                plan.allocators[tensor.output] = functools.partial(self.arrays.__getitem__, i)
-        for position, spare in enumerate(spares.values(), len(self.manifest.symbols)):
-            plan.dims[position] = spare
+                plan.hold(tensor, array)
 
-    def advance(self, plan: Plan, outputs: Sequence[NDArray[Any]]) -> None:
-        """Takes the next state from a step's outputs, or raises and stays as it was."""
-        sizes, tensors = dict[int, int](), self.manifest.state.tensors
-        for tensor, old in zip(tensors, self.arrays, strict=True):
-            if not tensor.is_cache:
-                self._note_shape(tensor, old.shape, outputs[tensor.output].shape, sizes)
-            elif tensor.length is not None and tensor.length not in sizes:
-                self._note_shape(tensor, old.shape, plan.shapes[tensor.output], sizes)
+    def make_room(self, plan: Plan) -> None:
+        """Grows the caches to hold what a step will leave, and tells the plan their spare rows."""
+        leaders = self.manifest.state.leaders
+        for position, (i, tensor) in enumerate(leaders, len(self.manifest.symbols)):
+            assert tensor.axis is not None
+            assert tensor.length is not None
+            needed = plan.shapes[tensor.output][tensor.axis]
+            if self.arrays[i].shape[tensor.axis] < needed:
+                self._grow(tensor.length, needed, plan)
+            plan.dims[position] = self.arrays[i].shape[tensor.axis] - needed
+
+    def advance(self, plan: Plan, outputs: Mapping[int, NDArray[Any]]) -> None:
+        """Takes the next state from what a step made, or raises and stays as it was."""
+        sizes, state = dict[int, int](), self.manifest.state
+        for i, tensor in state.leaders:
+            self._note_shape(tensor, self.arrays[i].shape, plan.shapes[tensor.output], sizes)
+        for i, tensor in state.carried:
+            self._note_shape(tensor, self.arrays[i].shape, outputs[tensor.output].shape, sizes)
         self.sizes.update(sizes)
-        self.arrays[:] = [outputs[tensor.output] for tensor in tensors]
+        for i, tensor in state.carried:
+            self.arrays[i] = outputs[tensor.output]
 
     def _note_shape(
         self, tensor: StateTensor, old: Sequence[int], new: tuple[int, ...], sizes: dict[int, int]
@@ -100,7 +102,7 @@ class Contents:
                     f"{self.manifest.inputs[tensor.input]}"
                 )
 
-    def _grow(self, length: int, needed: int) -> None:
+    def _grow(self, length: int, needed: int, plan: Plan) -> None:
         """Doubles, so that a token is copied a constant number of times."""
         state = self.manifest.state
         keeps_growing = any(size.symbol == length and size.counts_tokens for size in state.sizes)
@@ -115,6 +117,7 @@ class Contents:
             tensor = state.tensors[i]
             self._filled(tensor, array)[...] = self._filled(tensor, self.arrays[i])
             self.arrays[i] = array
+            plan.hold(tensor, array)
 
     def _shape(
         self, tensor: StateTensor, sizes: Mapping[int, int] | None = None

@@ -217,6 +217,8 @@ class Model:
         for allocate in allocators:
             outputs.append(output := allocate())
             addresses.append(_address(output))
+        if plan.tensors is not None:
+            addresses = plan.with_caches(addresses)
         handle = None if cancel is None else handle_of(cancel)
 
         idle = self._workspaces.idle

@@ -70,6 +70,17 @@ class State:
         """The caches' lengths. After the manifest's symbols, a run takes the spare rows of each."""
         return tuple(dict.fromkeys(t.length for t in self.tensors if t.length is not None))
 
+    @cached_property
+    def leaders(self) -> tuple[tuple[int, StateTensor], ...]:
+        """For each of `lengths`, the first cache that has it, with its position in `tensors`."""
+        lengths = [tensor.length for tensor in self.tensors]
+        return tuple((i, self.tensors[i]) for i in map(lengths.index, self.lengths))
+
+    @cached_property
+    def carried(self) -> tuple[tuple[int, StateTensor], ...]:
+        """The tensors that each step makes anew, with their positions in `tensors`."""
+        return tuple((i, tensor) for i, tensor in enumerate(self.tensors) if not tensor.is_cache)
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 

@@ -38,13 +38,17 @@ class Stream:
         taken = {tensor.output for tensor in state.tensors}
         self._fed = [i for i in range(len(model.inputs)) if i not in held]
         self._given = [i for i in range(len(model.outputs)) if i not in taken]
+        cached = {cache.output for cache in state.caches}
+        self._made = [i for i in range(len(model.outputs)) if i not in cached]
         self._inputs = tuple(model.inputs[i] for i in self._fed)
         self._input_names = tuple(spec.name for spec in self._inputs)
         self._names = [model.inputs[tensor.input].name for tensor in state.tensors]
         self._generator = Generator() if model.manifest.is_random else None
         self._contents: Contents | None = None
         """None until a step or the user has said what the open sizes are."""
-        self._planned: tuple[object, Plan] | None = None
+        self._planned: tuple[Contents, int, Plan] | None = None
+        """The plan, after the contents and the number of threads that it is for."""
+        self._planned_sizes: object = None
         self._lock = threading.Lock()
 
     @property
@@ -107,7 +111,7 @@ class Stream:
     def reset(self) -> None:
         """Goes back to the first state. The next step may have another batch size."""
         with self._lock:
-            self._contents = None
+            self._contents = self._planned = None
 
     def truncate(self, length: int) -> None:
         """Forgets all but the first `length` tokens of the caches."""
@@ -183,10 +187,9 @@ class Stream:
 
     def _step(
         self, arrays: Sequence[NDArray[Any]], resumes: bool | None, cancel: Flag | None
-    ) -> list[NDArray[Any]]:
-        """All the model's outputs. The stream changes only once nothing more can fail."""
-        manifest, state, model = self._manifest, self._state, self._model
-        contents = self._contents
+    ) -> dict[int, NDArray[Any]]:
+        """The outputs but the caches. The stream changes only once nothing more can fail."""
+        manifest, state, contents = self._manifest, self._state, self._contents
         if resumes is False or (contents is not None and contents.is_empty()):
             contents = None
         if resumes and contents is None:
@@ -195,26 +198,35 @@ class Stream:
             raise InputError(f"{name!r} says to use the caches, but they are empty")
         shapes = {position: array.shape for position, array in zip(self._fed, arrays, strict=True)}
         contents = contents or Contents.initial(manifest, solve_some(manifest, shapes))
-        key = model.threads, shapes, dict(contents.sizes)
-        if self._planned is None or self._planned[0] != key:
-            self._planned = key, self._plan(contents, shapes)
-        plan = self._planned[1]
+        plan = self._plan(contents, shapes)
         contents.make_room(plan)
 
-        values: list[Any] = [None] * len(manifest.inputs)
-        for position, array in zip(self._fed, arrays, strict=True):
-            values[position] = array
-        for tensor, array in zip(state.tensors, contents.arrays, strict=True):
-            values[tensor.input] = array
+        values = dict(zip(self._fed, arrays, strict=True))
+        for i, tensor in state.carried:
+            values[tensor.input] = contents.arrays[i]
         if state.switch is not None:
             values[state.switch] = np.zeros(1, bool)
-        outputs = model._execute(values, None, cancel, self._generator, plan)
+        given = [values[position] for position in sorted(values)]
+        made = self._model._execute(given, None, cancel, self._generator, plan)
+        outputs = dict(zip(self._made, made, strict=True))
         contents.advance(plan, outputs)
         self._contents = contents
         return outputs
 
     def _plan(self, contents: Contents, shapes: Mapping[int, tuple[int, ...]]) -> Plan:
         """The plan of a step from `contents`, given the shapes of the inputs that are fed."""
+        model, sizes = self._model, (shapes, dict(contents.sizes))
+        if self._planned is None or self._planned[:2] != (contents, model.threads):
+            dims = self._dims(contents, shapes)
+            contents.lend(plan := Plan(model._library(), self._manifest, dims, model.threads))
+            self._planned = contents, model.threads, plan
+        elif self._planned_sizes != sizes:
+            self._planned_sizes = None
+            self._planned[2].resize(self._dims(contents, shapes))
+        self._planned_sizes = sizes
+        return self._planned[2]
+
+    def _dims(self, contents: Contents, shapes: Mapping[int, tuple[int, ...]]) -> list[int]:
         manifest = self._manifest
         sizes = solve_some(manifest, shapes)
         for number, size in contents.sizes.items():
@@ -225,8 +237,7 @@ class Stream:
                     f"dimension {symbol.name!r} is {size} in the stream's state, but "
                     f"{sizes[number]} in these inputs. Call `reset()` to start afresh."
                 )
-        dims = [sizes[number] for number in range(len(manifest.symbols))]
-        return Plan(self._model._library(), manifest, dims, self._model.threads)
+        return [sizes[number] for number in range(len(manifest.symbols))]
 
 
 def run_once(model: Model, values: Sequence[object], cancel: Flag | None) -> list[NDArray[Any]]:
@@ -241,4 +252,4 @@ def run_once(model: Model, values: Sequence[object], cancel: Flag | None) -> lis
     assert stream._contents is not None
     for tensor, array in zip(state.tensors, stream._contents.tensors(), strict=True):
         outputs[tensor.output] = np.ascontiguousarray(array) if array.ndim else array
-    return outputs
+    return [outputs[position] for position in sorted(outputs)]
