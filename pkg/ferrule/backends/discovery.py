@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable
 from importlib import metadata
+from typing import cast
 
 from ferrule.backends.interface import Backend
 from ferrule.errors import InputError, UnsupportedError
 from ferrule.ops.marks import FERRULE
 
 GROUP = "ferrule.backends"
+
+_offered: dict[str, Backend | type[Backend]] = {}
+
+
+def offer_all(values: Iterable[object]) -> None:
+    """Lets `find` have, by name, each named `Backend` or class of them among a plugin's values."""
+    for value in values:
+        is_class = isinstance(value, type) and issubclass(value, Backend)
+        name = getattr(value, "name", None) if is_class or isinstance(value, Backend) else None
+        # An object wins over its class, which may need arguments.
+        is_taken = is_class and isinstance(_offered.get(str(name)), Backend)
+        if isinstance(name, str) and not inspect.isabstract(value) and not is_taken:
+            _offered[name] = cast("Backend | type[Backend]", value)
 
 
 def installed() -> list[str]:
@@ -19,9 +34,11 @@ def installed() -> list[str]:
 
 def find(name: str) -> Backend:
     """The installed backend of that name. Its entry point is a `Backend`, or a class of them."""
+    if (offered := _offered.get(name)) is not None:
+        return offered() if isinstance(offered, type) else offered
     entry = next(iter(metadata.entry_points(group=GROUP, name=name)), None)
     if entry is None:
-        others = ", ".join(installed()) or "none"
+        others = ", ".join([*installed(), *_offered]) or "none"
         raise UnsupportedError(
             f"no backend named {name!r} is installed (installed: {others})."
             " Install its package, or pass the Backend object itself in `backends`."

@@ -89,6 +89,16 @@ def _parse_outputs(
     return indices
 
 
+def _load_plugins(
+    _context: click.Context, _option: click.Parameter, names: tuple[str, ...]
+) -> None:
+    for name in names:
+        # Running a saved model must not pay for importing onnx and the passes.
+        from ferrule.cli.plugins import load_plugin  # noqa: PLC0415
+
+        load_plugin(name)
+
+
 @dataclass(frozen=True)
 class ModelSource:
     """An ONNX file and how to compile it, or a saved model."""
@@ -172,6 +182,14 @@ _SHAPING = (
         help="Give an input's whole shape, in numbers and names (x=1,3,h,w).",
     ),
     click.option("--params", type=_FILE, help="An .npz of inputs to turn into constants."),
+    click.option(
+        "--plugin",
+        metavar="FILE|NAME",
+        multiple=True,
+        expose_value=False,
+        callback=_load_plugins,
+        help="Run this Python file or installed plugin, for its operators and backends.",
+    ),
 )
 _BUILDING = (
     click.option(
