@@ -13,12 +13,14 @@ import numpy as np
 from ferrule import pipeline
 from ferrule.backends import Backend
 from ferrule.backends.discovery import resolve
-from ferrule.codegen.library import LibraryWriter, generate_library
+from ferrule.codegen.library import LibraryWriter, VariantWriter, generate_library
+from ferrule.codegen.variants import Variant
 from ferrule.errors import InputError, IRError, UnsupportedError, own_ir
 from ferrule.frontend.onnx.building.registry import has_outside_converters
 from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
 from ferrule.frontend.sources import Choices, opened
-from ferrule.ir import Block, Function, Module, Op
+from ferrule.ir import Block, Function, Module, Op, post_order
+from ferrule.kernels.tiling import Tile
 from ferrule.passes.graph.outputs import Outputs
 from ferrule.passes.graph.specialization import Dims, Params, Shapes
 from ferrule.passes.graph.state import StateChoice
@@ -28,16 +30,18 @@ from ferrule.rewrite.context import check_precision
 from ferrule.runtime import Model
 from ferrule.runtime.artifact import Artifact
 from ferrule.target import Target
+from ferrule.target.families import BFLOAT16_FEATURES, BYTE_FEATURES, baseline, without_unused
 from ferrule.toolchain import (
     Build,
     Cache,
     Compiler,
     KernelLowering,
     Progress,
+    Targets,
     build,
     cache_key,
     fingerprint,
-    resolve_target,
+    resolve_targets,
 )
 
 __all__ = ["compile"]
@@ -51,7 +55,7 @@ def compile(
     params: Params | None = None,
     outputs: Outputs | None = None,
     state: StateChoice = None,
-    target: str | Target = "native",
+    target: Targets = "native",
     precision: str = "float32",
     weights: str = "linked",
     backends: Sequence[str | Backend] = (),
@@ -67,7 +71,8 @@ def compile(
         params: For inputs, the value that makes each a constant.
         outputs: The values to give, by name. A mapping has a NumPy index for each, or None.
         state: For inputs, the output that a stream feeds back. "auto" finds a decoder's caches.
-        target: The CPU to build for, by name or as a `Target`.
+        target: The CPU to build for, by name or as a `Target`. Given a list, or "x86-64" or
+            "aarch64", the library has code for each, and picks the best when it is loaded.
         precision: "bfloat16" lets products with constant weights round both operands to that, on a
             CPU that has instructions for it.
         weights: Whether they are linked into the library, or mapped from a file beside it.
@@ -80,7 +85,9 @@ def compile(
     choices = Choices(dims or {}, shapes or {}, params or {}, outputs, state)
     backends = resolve(backends)
     compiler, cache, key = Compiler.find(), Cache(), None
-    cpu = resolve_target(target, compiler)
+    cpus = resolve_targets(target, compiler)
+    if precision != "bfloat16":
+        cpus = without_unused(cpus, BFLOAT16_FEATURES)
     if isinstance(source, Module):
         module, carried = choices.apply(source)
     else:
@@ -95,29 +102,73 @@ def compile(
                     weights,
                 )
             )
-            key = cache_key(fingerprint(cpu, compiler), options, *file.digests())
+            key = cache_key(*(fingerprint(cpu, compiler) for cpu in cpus), options, *file.digests())
             if (path := cache.lookup(key)) is not None:
                 return Model(Artifact.open(path), threads)
         module, carried = choices.apply(file)
         del file
     # Each pass frees the weights that it replaces, unless something here still holds them.
-    is_watched, held = PassContext.is_active(), [module]
-    steps = (pipeline.for_library if is_watched else pipeline.to_kernels)(module, backends)
+    held = [module]
     del module
-    with lowering_faults(source, backends), Build(cpu, compiler, progress=progress) as job:
-        module = reporting_context(cpu, precision, len(steps), progress).run(held.pop(), steps)
-        library = LibraryWriter(module, carried, linked_weights=weights == "linked")
-        # A user's context is shown the whole module after each pass, so then nothing goes ahead.
-        if not is_watched:
-            module = _lower_kernels_first(module, cpu, library, job, progress)
-        path = job.finish(library.finish(module), weights=weights)
+    oldest = baseline(compiler.arch)
+    common = cpus[0] if len(cpus) == 1 else oldest
+    library = LibraryWriter(carried, linked_weights=weights == "linked", baseline=oldest)
+    with lowering_faults(source, backends), Build(common, compiler, progress=progress) as job:
+        for cpu in cpus:
+            compiler.check_builds_for(cpu)
+        for unit in library.runtime:
+            job.add(unit)
+        _Lowering(compiler, backends, precision, library, job, progress).run(held, cpus)
+        path = job.finish(library.program(), weights=weights)
     if key is not None:
         cache.remember(key, path)
     return Model(Artifact.open(path), threads)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Lowering:
+    """Takes a module to C for each target of a library, and has that compiled as it is written."""
+
+    compiler: Compiler
+    backends: Sequence[Backend]
+    precision: str
+    library: LibraryWriter
+    job: Build
+    progress: Progress | None
+
+    def run(self, held: list[Module], targets: list[Target]) -> None:
+        """Takes the module out of `held` once the last of the targets has it."""
+        # A user's context is shown the whole module after each pass, so then nothing goes ahead.
+        is_watched = PassContext.is_active()
+        steps = (pipeline.for_library if is_watched else pipeline.to_kernels)(
+            held[0], self.backends
+        )
+
+        def lowered(target: Target, *, is_last: bool) -> Module:
+            context = reporting_context(target, self.precision, len(steps), self.progress)
+            return context.run(held.pop() if is_last else held[0], steps)
+
+        module = lowered(targets[0], is_last=len(targets) == 1)
+        if len(targets) > 1 and not is_watched and not _multiplies_bytes(module):
+            targets = without_unused(targets, BYTE_FEATURES)
+        self.library.expect([Variant(t, self.compiler.emitted_features(t)) for t in targets])
+        for position, target in enumerate(targets):
+            if position:
+                follower = dataclasses.replace(target, leader=targets[0])
+                module = lowered(follower, is_last=position == len(targets) - 1)
+            writer = self.library.next_variant(module)
+            if not is_watched:
+                module = _lower_kernels_first(module, target, writer, self.job, self.progress)
+            writer.finish(module)
+
+
+def _multiplies_bytes(module: Module) -> bool:
+    nodes = post_order(tuple(module.functions.values()))
+    return any(isinstance(node, Tile) and node.product.sums.is_integer for node in nodes)
+
+
 def _lower_kernels_first(
-    module: Module, target: Target, library: LibraryWriter, job: Build, progress: Progress | None
+    module: Module, target: Target, library: VariantWriter, job: Build, progress: Progress | None
 ) -> Module:
     """Runs the last passes on each kernel and starts to compile it, and then runs them on the rest.
 

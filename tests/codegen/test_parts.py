@@ -12,6 +12,7 @@ from ferrule.codegen import parts
 from ferrule.codegen.library import generate_library
 from ferrule.errors import RunError
 from ferrule.passes import PassContext
+from handwritten import build_native
 from support.exports import STRICT, run_standalone
 from support.graphs import assert_close, draw
 from support.onnx_models import by_runtime, check, ints, parse
@@ -90,3 +91,18 @@ def test_no_function_of_a_library_or_an_export_is_long(tmp_path):
     assert longest_function(source.text for source in program.sources) < 300
     fr.export_c(module, tmp_path)
     assert longest_function(path.read_text() for path in tmp_path.glob("*.c")) < 300
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_no_function_grows_with_the_inputs(tmp_path):
+    count = 200
+    inputs = ", ".join(f"float[a{i}, b{i}] x{i}" for i in range(count))
+    outputs = ", ".join(f"float[b{i}, a{i}] y{i}" for i in range(count))
+    nodes = " ".join(f"y{i} = Transpose(x{i})" for i in range(count))
+    module = fr.from_onnx(parse(f"g ({inputs}) => ({outputs}) {{ {nodes} }}"))
+    program = generate_library(PassContext(NATIVE).run(module, pipeline.for_library(module)))
+    assert longest_function(source.text for source in program.sources) < 350
+    arrays = [draw((i % 3, 1 + i % 5), seed=i) for i in range(count)]
+    for y, x in zip(fr.load(build_native(program))(*arrays), arrays, strict=True):
+        np.testing.assert_array_equal(y, x.T, strict=True)

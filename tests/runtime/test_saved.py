@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 from ferrule.errors import FerruleError, LoadError
 from ferrule.runtime import Model, _native, load
 from ferrule.runtime.artifact import Artifact
-from ferrule.runtime.formats import FORMAT_VERSION
+from ferrule.runtime.formats import FOOTER, FORMAT_VERSION
 from ferrule.toolchain import Cache
 from handwritten import (
     TABLE,
@@ -25,6 +25,7 @@ from handwritten import (
 )
 
 X, INDEX = lookup_inputs(5)
+RELEASED = Path(__file__).with_name("released") / "model.lib"
 both_kinds = pytest.mark.parametrize("weights", ["linked", "file"])
 
 
@@ -126,13 +127,25 @@ def test_dropping_a_model_frees_it_at_once(tmp_path, weights):
     assert str(tmp_path) not in Path("/proc/self/maps").read_text()
 
 
-def test_every_truncation_is_refused(tmp_path):
-    whole = build_lookup().read_bytes()
-    trailer = whole.index(b"\0FERRULE")
-    for length in (0, 3, 40, 64, 5000, trailer - 1, trailer + 3, trailer + 8, len(whole) - 1):
+@pytest.mark.parametrize("released", [False, True])
+def test_every_truncation_is_refused(tmp_path, released):
+    whole = (RELEASED if released else build_lookup()).read_bytes()
+    last = whole.index(b"\0FERRULE") if released else len(whole) - len(FOOTER)
+    in_the_trailer = (last + 3, last + 8, len(whole) - 1) if released else ()
+    for length in (0, 3, 40, 64, 5000, last - 1, *in_the_trailer):
         (tmp_path / "cut.so").write_bytes(whole[:length])
         with pytest.raises(LoadError, match=r"cut\.so' is truncated"):
             load(tmp_path / "cut.so")
+
+
+@both_kinds
+@pytest.mark.parametrize("options", [[], ["--strip-unneeded", "--remove-section=.comment"]])
+def test_a_model_survives_strip(tmp_path, weights, options):
+    load(build_lookup(weights=weights)).save(path := tmp_path / "model.so")
+    size = path.stat().st_size
+    subprocess.run(["strip", *options, path], check=True)
+    assert path.stat().st_size < size
+    assert_adds(pickle.loads(pickle.dumps(load(path))), TABLE)
 
 
 @pytest.mark.parametrize(

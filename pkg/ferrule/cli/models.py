@@ -13,7 +13,7 @@ from ferrule.cli.arrays import read_archive
 from ferrule.cli.terminal import progress
 from ferrule.runtime import Model
 from ferrule.runtime.artifact import Artifact
-from ferrule.runtime.formats import ELF_MAGIC
+from ferrule.runtime.platform import elf
 
 __all__ = ["ModelSource", "assignment_option", "model_options", "parse_size", "shape_options"]
 
@@ -68,6 +68,13 @@ def _parse_state(
     return dict(item.rsplit("=", 1) for item in items)
 
 
+def _parse_targets(
+    _context: click.Context, _option: click.Parameter, items: tuple[str, ...]
+) -> object:
+    names = [name.strip() for item in items for name in item.split(",")]
+    return names[0] if len(names) == 1 else names
+
+
 def _parse_outputs(
     _context: click.Context, _option: click.Parameter, items: tuple[str, ...]
 ) -> object:
@@ -109,7 +116,7 @@ class ModelSource:
     params: Path | None
     outputs: dict[str, object] | None = None
     state: dict[str, str] | str | None = None
-    target: str | None = None
+    target: str | list[str] | None = None
     precision: str | None = None
     weights: str | None = None
     backends: tuple[str, ...] = ()
@@ -123,7 +130,7 @@ class ModelSource:
         if not self.path.is_file():
             return False
         with self.path.open("rb") as stream:
-            return stream.read(len(ELF_MAGIC)) == ELF_MAGIC
+            return stream.read(len(elf.MAGIC)) == elf.MAGIC
 
     def open(self) -> Model:
         return self._load() if self.is_saved else self._compile()
@@ -209,8 +216,10 @@ _BUILDING = (
     ),
     click.option(
         "--target",
-        metavar="NAME",
-        help="native, x86-64-v3, x86-64-v4, aarch64, cortex-m4 or portable.",
+        metavar="NAME,...",
+        multiple=True,
+        callback=_parse_targets,
+        help="native, x86-64 or aarch64 for every such CPU, one such as x86-64-v3, or several.",
     ),
     click.option(
         "--precision",

@@ -69,13 +69,27 @@ class FunctionWriter:
         head = self.prototype(" {")
         function = routine.function
         self._read = variables_read(function.body)
-        body = self._unused((*function.symbols, *function.params), _INDENT)
+        body = self._opening()
         if routine.parts is None:
             body += self._body(function.body)
         else:
             body += [*self._open_frame(routine.parts), *self._body(routine.parts.body)]
             self.spell.shared = set()
-        return [*self._before, *self._description(), *head, *body, "}"]
+        return [*self._before, *self._description(), *head, *body, *self._closing(), "}"]
+
+    def _opening(self) -> list[str]:
+        function = self._routine.function
+        return self._unused((*function.symbols, *function.params), _INDENT)
+
+    def _closing(self) -> list[str]:
+        return []
+
+    def _passed_on(self) -> dict[str, str]:
+        """The declaration of each parameter that a part takes besides the frame, by its name."""
+        return {"context": CONTEXT} if self._routine.needs_context else {}
+
+    def _kept_in_frame(self, parts: Parts) -> Iterable[Var]:
+        return parts.shared
 
     def _body(self, block: Block) -> list[str]:
         lines = self.block(block, _INDENT)
@@ -84,12 +98,13 @@ class FunctionWriter:
     def _open_frame(self, parts: Parts) -> list[str]:
         """Defines a struct of the variables that the parts share, and puts the parameters in it."""
         spell, tag = self.spell, f"struct {self._routine.name}_frame"
-        spell.frame, spell.shared = self._namer.fresh("frame"), set(parts.shared)
+        shared = {var: parts.shared[var] for var in self._kept_in_frame(parts)}
+        spell.frame, spell.shared = self._namer.fresh("frame"), set(shared)
         fields = [
             self._local(var)
             if isinstance(source, Allocate)
             else declaration(var.type, spell.name(var))
-            for var, source in parts.shared.items()
+            for var, source in shared.items()
         ]
         self._before += [
             *comment(f"What the parts of {self._routine.name} share"),
@@ -98,7 +113,7 @@ class FunctionWriter:
             "};",
             "",
         ]
-        params = (var for var, source in parts.shared.items() if source is None)
+        params = (var for var, source in shared.items() if source is None)
         return [
             f"{_INDENT}{tag} {spell.frame}[1];",
             *(f"{_INDENT}{spell.place(var)} = {spell.name(var)};" for var in params),
@@ -109,9 +124,8 @@ class FunctionWriter:
         routine, frame = self._routine, self.spell.frame
         self._parts_written += 1
         name = f"{routine.name}_part_{self._parts_written}"
-        args, params = [frame], [f"struct {routine.name}_frame *{frame}"]
-        if routine.needs_context:
-            args, params = ["context", *args], [CONTEXT, *params]
+        passed = {**self._passed_on(), frame: f"struct {routine.name}_frame *{frame}"}
+        args, params = list(passed), list(passed.values())
         with self._namer.scope():
             body = self._body(block)
         self._before += [

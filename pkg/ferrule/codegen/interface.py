@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
 
 from ferrule.arith import substitute_sizes
 from ferrule.codegen.linkage import Fault, Linkage
@@ -32,7 +33,8 @@ from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import Named
 from ferrule.ir.names import Namer
 from ferrule.ir.sizes import Namesake, SizeVariables, derived_sizes
-from ferrule.runtime.manifest import TensorSpec
+from ferrule.runtime.manifest import Manifest, TensorSpec
+from ferrule.runtime.manifest import Symbol as SizeSpec
 from ferrule.runtime.state import State
 
 
@@ -57,6 +59,23 @@ class Port:
             return self.rows
         element = self.data.type.element
         return element.shape if isinstance(element, BufferType) else self.data.shape
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The fields of a manifest from which typed functions are written. An export has only these."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    symbols: tuple[SizeSpec, ...]
+    late_outputs: tuple[int, ...]
+    state: State
+    is_random: bool
+
+    @classmethod
+    def of(cls, m: Manifest) -> Self:
+        """That of a library."""
+        return cls(m.inputs, m.outputs, m.symbols, m.late_outputs, m.state, m.is_random)
 
 
 class Interface:
@@ -98,6 +117,17 @@ class Interface:
         """A new error code."""
         self.faults.append(Fault(None, message))
         return len(self.faults)
+
+    def signature(self) -> Signature:
+        """`main` in the user's terms."""
+        return Signature(
+            tuple(map(self.spec, self.inputs)),
+            tuple(map(self.spec, self.outputs)),
+            tuple(SizeSpec(self.symbol_names[s], s.low, s.high) for s in self.symbols),
+            tuple(i for i, port in enumerate(self.outputs) if port.found_shape is not None),
+            self.state,
+            self.routine.is_random,
+        )
 
     def untied_axes(self) -> tuple[tuple[int, int, int], ...]:
         """The manifest's field of that name."""
@@ -167,35 +197,4 @@ def outside_sources(linkage: Linkage) -> list[SourceFile]:
             outside=True,
         )
         for number, unit in enumerate(linkage.units)
-    ]
-
-
-def life_cycle(linkage: Linkage, interface: Interface, setup: str, teardown: str) -> list[str]:
-    """Functions with these heads that set up and tear down each outside file's state."""
-    prototypes, forward, undo = [], [], list[str]()
-    for number, unit in enumerate(linkage.units):
-        if unit.setup:
-            prototypes.append(f"int {unit.setup}(void **state);")
-            code = interface.code(f"{unit.setup} failed to set up what the model needs")
-            forward += [
-                f"    if ({unit.setup}(&states[{number}])) {{",
-                *(f"    {line}" for line in undo),
-                f"        return {code};",
-                "    }",
-            ]
-        if unit.teardown:
-            prototypes.append(f"void {unit.teardown}(void *state);")
-            undo.insert(0, f"    {unit.teardown}(states[{number}]);")
-    unused = ["    (void)states;"]
-    return [
-        *dict.fromkeys(prototypes),
-        "",
-        f"{setup}(void **states) {{",
-        *(forward or unused),
-        "    return 0;",
-        "}",
-        "",
-        f"{teardown}(void **states) {{",
-        *(undo or unused),
-        "}",
     ]

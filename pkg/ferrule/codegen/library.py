@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-import textwrap
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
 
+from ferrule.codegen.entry import EntryPoints
 from ferrule.codegen.expressions import Needs
-from ferrule.codegen.functions import CONTEXT, FunctionWriter
-from ferrule.codegen.interface import Interface, computed, life_cycle, outside_sources
+from ferrule.codegen.functions import FunctionWriter
+from ferrule.codegen.interface import Interface, outside_sources
 from ferrule.codegen.linkage import Linkage, Weights
 from ferrule.codegen.program import Program, SourceFile
-from ferrule.codegen.syntax import wrapped
+from ferrule.codegen.storage import Storage
 from ferrule.codegen.units import unit_text
+from ferrule.codegen.variants import Variant, variant_table
 from ferrule.errors import IRError
 from ferrule.ir import MAIN, Function, LoopFunction, Module, show
-from ferrule.runtime.manifest import Manifest, Parameter, Symbol, TensorSpec
+from ferrule.runtime.manifest import Manifest, Parameter, TensorSpec
 from ferrule.runtime.state import State
+from ferrule.target import Target
 
 _SHORTEST_UNIT = 150
 """Lines. Starting the compiler takes about half as long as compiling this many."""
@@ -24,24 +29,103 @@ _UNIT_LINES_PER_FUNCTION = 6
 
 _LONGEST_HOT_MAIN = 200
 """Statements."""
-_INCLUDES = ("ferrule.h", "ferrule_gnu.h", "ferrule_scalar.h")
+_INCLUDES = ("ferrule_variant.h", "ferrule_gnu.h", "ferrule_scalar.h")
 
 
 def generate_library(module: Module, *, linked_weights: bool = True) -> Program:
     """The program for a module that the pipeline has lowered."""
-    return LibraryWriter(module, State(), linked_weights=linked_weights).finish(module)
+    library = LibraryWriter(State(), linked_weights=linked_weights)
+    library.next_variant(module).finish(module)
+    return library.program()
 
 
 class LibraryWriter:
-    """Writes a library a function at a time, so that its first units can be compiled early."""
+    """Writes a library a variant at a time. They share their weights and any outside C.
 
-    def __init__(self, module: Module, state: State, *, linked_weights: bool = True) -> None:
-        """The kernels of `module` may still be graphs."""
-        self._state = state
-        self._linkage = Linkage(module, Weights.LINKED if linked_weights else Weights.MAPPED)
-        grown = _SHORTEST_UNIT + _UNIT_LINES_PER_FUNCTION * len(self._linkage.order)
+    Args:
+        baseline: The target of the code that runs before the CPU has been checked.
+
+    Attributes:
+        runtime: The units that every library has. They never change, so their objects are cached.
+    """
+
+    def __init__(
+        self, state: State, *, linked_weights: bool = True, baseline: Target | None = None
+    ) -> None:
+        self._state, self._baseline = state, baseline
+        self.runtime = [self._from_csrc(name, hot=False) for name in ("library.c", "pool.c")]
+        self._weights = Weights.LINKED if linked_weights else Weights.MAPPED
+        self._storage = Storage("ferrule_weights")
+        self._variants: Sequence[Variant] = [Variant()]
+        self._writers: list[VariantWriter] = []
+
+    def expect(self, variants: Sequence[Variant]) -> None:
+        """Says which will be written, in the order in which the library is to try them."""
+        self._variants = variants
+
+    def next_variant(self, module: Module) -> VariantWriter:
+        """The writer of the next one. The kernels of `module` may still be graphs."""
+        position = len(self._writers)
+        if position:
+            self._storage.start_variant()
+        prefix = f"v{position}_" if len(self._variants) > 1 else ""
+        linkage = Linkage(module, self._weights, prefix, self._storage)
+        self._writers.append(VariantWriter(linkage, self._state, self._variants, position))
+        return self._writers[-1]
+
+    def program(self) -> Program:
+        """The whole library, once each variant is finished."""
+        writers = self._writers
+        outside = {(s.text, s.flags): s for writer in writers for s in writer.outside}
+        sources = [*self.runtime, *outside.values(), *(u for w in writers for u in w.units)]
+        if any(writer.repacks for writer in writers):
+            sources.append(self._from_csrc("repack.c", hot=True))
+        constants = tuple((offset, data.array) for data, offset in self._storage.offsets.items())
+        flags = [flag for own in dict.fromkeys(w.link_flags for w in writers) for flag in own]
+        first, *others = manifests = [writer.manifest for writer in writers]
+        keys = [data.key for data in self._storage.offsets]
+        interface = (
+            (first.inputs, first.outputs, first.symbols, first.late_outputs, first.untied_axes),
+            (first.state, first.is_random, keys if self._weights is Weights.MAPPED else None),
+            max(manifest.heap_blocks for manifest in manifests),
+            max(manifest.states for manifest in manifests),
+        )
+        aliases = (
+            _alias("build", (keys, [source.text for source in sources], interface)),
+            _alias("interface", interface),
+        )
+        return Program(tuple(sources), constants, first, tuple(flags), tuple(others), aliases)
+
+    def _from_csrc(self, name: str, *, hot: bool) -> SourceFile:
+        return SourceFile(f"csrc.{name}", f"#include <{name}>\n", hot, target=self._baseline)
+
+
+def _alias(kind: str, content: object) -> str:
+    return f"ferrule_{kind}_{hashlib.sha256(ascii(content).encode()).hexdigest()[:16]}"
+
+
+class VariantWriter:
+    """Writes the code for one target a function at a time, so that units can be compiled early.
+
+    Attributes:
+        units: The generated files. `finish` sets the other attributes.
+        outside: The C files that Ferrule did not write.
+        repacks: Whether some of its constants are made from another variant's.
+    """
+
+    manifest: Manifest
+    outside: list[SourceFile]
+    link_flags: tuple[str, ...]
+    repacks: bool
+
+    def __init__(
+        self, linkage: Linkage, state: State, variants: Sequence[Variant], position: int
+    ) -> None:
+        self._linkage, self._state = linkage, state
+        self._variant, self._position, self._count = variants[position], position, len(variants)
+        grown = _SHORTEST_UNIT + _UNIT_LINES_PER_FUNCTION * len(linkage.order)
         self._unit_lines = min(grown, _LONGEST_UNIT)
-        self._units: list[SourceFile] = []
+        self.units: list[SourceFile] = []
         self._libraries: dict[str, None] = {}
         self._needs, self._lines = Needs(libraries=self._libraries), list[str]()
 
@@ -51,9 +135,9 @@ class LibraryWriter:
         self._append(FunctionWriter(self._linkage, routine, self._needs).definition())
         return self._end_unit(f"{routine.name}.c") if len(self._lines) >= self._unit_lines else None
 
-    def finish(self, module: Module) -> Program:
-        """The whole program, given a lowered module with the functions not yet written."""
-        linkage = self._linkage
+    def finish(self, module: Module) -> None:
+        """Writes the rest, given a lowered module with the functions not yet written."""
+        linkage, variant = self._linkage, self._variant
         for name in module.callees_first():
             if name != MAIN and name not in linkage.routines:
                 self.add(name, module[name])
@@ -61,84 +145,35 @@ class LibraryWriter:
         interface = Interface(linkage, self._state)
         if is_long := len(main.function.body.body) > _LONGEST_HOT_MAIN:
             # It only calls kernels, and optimising it well would take more than linear time.
-            self._end_unit("main.kernels.c")
-        self._append(_entry_points(linkage, interface, self._needs))
-        self._end_unit("main.c", hot=not is_long)
+            self._end_unit(f"{linkage.prefix}main.kernels.c")
+        entry = EntryPoints(linkage, interface, self._needs)
+        self._append(entry.run())
+        self._append(entry.plan())
+        if linkage.units:
+            self._append(entry.life_cycle())
+        self._append(entry.fault_text())
+        self._append(variant_table(linkage, interface, variant, self._position, self._count))
+        self._end_unit(f"{linkage.prefix}main.c", hot=not is_long)
 
-        sources = (*outside_sources(linkage), *self._units)
-        constants = tuple((offset, data.array) for data, offset in linkage.offsets.items())
         flags = [f"-l{library}" for library in self._libraries]
         flags += [f for own in dict.fromkeys(u.link_flags for u in linkage.units) for f in own]
-        return Program(sources, constants, _manifest(module, linkage, interface), tuple(flags))
+        self.link_flags, self.outside = tuple(flags), outside_sources(linkage)
+        self.repacks = bool(linkage.repacked)
+        self.manifest = replace(
+            _manifest(module, linkage, interface),
+            features=tuple(sorted(variant.features)),
+            target=variant.target.name if variant.target else "",
+        )
+        del self._linkage  # It holds the constants that are not stored.
 
     def _append(self, definition: list[str]) -> None:
         self._lines += ["", *definition] if self._lines else definition
 
     def _end_unit(self, name: str, *, hot: bool = True) -> SourceFile:
         text = unit_text(self._linkage, self._needs, _INCLUDES, self._lines)
-        self._units.append(SourceFile(name, text, hot))
+        self.units.append(SourceFile(name, text, hot, target=self._variant.target))
         self._needs, self._lines = Needs(libraries=self._libraries), []
-        return self._units[-1]
-
-
-def _entry_points(linkage: Linkage, interface: Interface, needs: Needs) -> list[str]:
-    writer = FunctionWriter(linkage, interface.routine, needs)
-    lines = [*writer.definition(), "", *_plan(interface, writer), "", *_run(interface), ""]
-    if linkage.units:
-        lines += [*life_cycle(linkage, interface, "int ferrule_setup", "void ferrule_teardown"), ""]
-    return [*lines, *_parameter(linkage)]
-
-
-def _parameter(linkage: Linkage) -> list[str]:
-    head, count = f"const void *ferrule_parameter({CONTEXT}, int64_t id) {{", len(linkage.offsets)
-    if not count:
-        return [head, "    return NULL;", "}"]
-    offsets = textwrap.wrap(", ".join(map(str, linkage.offsets.values())), 96)
-    return [
-        f"static const int64_t ferrule_offsets[{count}] = {{",
-        *(f"    {line}" for line in offsets),
-        "};",
-        "",
-        head,
-        f"    return id >= 0 && id < {count} ? {linkage.blob} + ferrule_offsets[id] : NULL;",
-        "}",
-    ]
-
-
-def _plan(interface: Interface, writer: FunctionWriter) -> list[str]:
-    spell, known = writer.spell, (p.data for p in interface.outputs if p.found_shape is None)
-    definitions, sizes = computed(n for buffer in (interface.arena, *known) for n in buffer.shape)
-    return [
-        "int ferrule_plan(const int64_t *dims, int64_t workers, int64_t *sizes) {",
-        "    const ferrule_context *context = &(ferrule_context){.workers = workers};",
-        *(
-            f"    const int64_t {spell.name(symbol)} = dims[{i}];"
-            for i, symbol in enumerate((*interface.symbols, *interface.spares))
-        ),
-        *writer.block(interface.checks, "    "),
-        *writer.definitions(definitions, "    "),
-        *(f"    sizes[{i}] = {spell.text(size)};" for i, size in enumerate(sizes)),
-        "    return 0;",
-        "}",
-    ]
-
-
-def _run(interface: Interface) -> list[str]:
-    main = interface.routine
-    args = ["context"] * main.needs_context + [
-        f"dims[{i}]" for i in range(len(main.function.symbols))
-    ]
-    for i, port in enumerate(interface.inputs + interface.outputs):
-        args += [f"tensors[{i}]"] + [f"(int64_t *)tensors[{i}] + 1"] * (
-            port.found_shape is not None
-        )
-    params = [CONTEXT, "void *arena", "const int64_t *dims", "void *const *tensors"]
-    return [
-        *wrapped("int ferrule_run", params, " {"),
-        *wrapped("return " * bool(main.faults) + main.name, [*args, "arena"], ";", "    "),
-        *["    return 0;"] * (not main.faults),
-        "}",
-    ]
+        return self.units[-1]
 
 
 def _manifest(module: Module, linkage: Linkage, interface: Interface) -> Manifest:
@@ -149,12 +184,12 @@ def _manifest(module: Module, linkage: Linkage, interface: Interface) -> Manifes
             f"each open size of main must be a symbol that is the length of an input's axis, "
             f"which {show(unmatched[0])} is not"
         )
-    inputs, outputs = (tuple(map(interface.spec, x)) for x in (interface.inputs, interface.outputs))
-    dtypes = {spec.name: spec.dtype for spec in (*inputs, *outputs)}
+    signature = interface.signature()
+    dtypes = {spec.name: spec.dtype for spec in (*signature.inputs, *signature.outputs)}
     return Manifest(
-        inputs=inputs,
-        outputs=outputs,
-        symbols=tuple(Symbol(names[s], s.low, s.high) for s in interface.symbols),
+        inputs=signature.inputs,
+        outputs=signature.outputs,
+        symbols=signature.symbols,
         errors=tuple(map(str, interface.faults)),
         parameters=tuple(
             Parameter(i, data.key, data.array.dtype, data.array.shape, offset)
@@ -171,7 +206,7 @@ def _manifest(module: Module, linkage: Linkage, interface: Interface) -> Manifes
             if x.name in dtypes
         ),
         provenance=module.provenance,
-        late_outputs=tuple(i for i, p in enumerate(interface.outputs) if p.found_shape is not None),
+        late_outputs=signature.late_outputs,
         untied_axes=interface.untied_axes(),
         input_errors=interface.input_errors(),
         state=interface.state,

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from ferrule.codegen.parts import Parts
+from ferrule.codegen.storage import Repacking, Storage, aligned_bytes
 from ferrule.codegen.syntax import CNamer
 from ferrule.core import StructuralKey
 from ferrule.errors import IRError
@@ -34,12 +35,13 @@ from ferrule.ir import (
 from ferrule.ir.external import STATE, Extern, StateOf
 from ferrule.runtime.manifest import Step
 
-WEIGHT_ALIGNMENT = 64
-_ENTRY_POINTS = """
-arena_bytes check context draws error free generator grow init messages options output_shapes
-parallel_for parameter pool pool_init pool_run pool_stop release run run_with seed setup shared task
-teardown weights reset state state_bytes state_copy state_init state_places step truncate
-"""
+ENTRY_POINTS = """
+arena_bytes bounds check_dims context draws error fault_text fault_texts features free generator
+grow init messages offsets options output_shapes parallel_for parameter plan plan_model pool
+pool_init pool_run pool_stop release repackings run run_with seed setup shared task teardown weights
+reset state state_bytes state_copy state_init state_places step truncate
+""".split()  # noqa: SIM905
+"""What follows the prefix in the names of a model's own functions and tables."""
 _ON_THE_CONTEXT = frozenset({machine.WORKERS, machine.HEAP_BLOCK, machine.TRACE, STATE})
 
 
@@ -96,11 +98,14 @@ class Linkage:
         order: The names that the functions have in the module, callees first.
         names: Those in C that no variable may take.
         offsets: Where each constant lies among the weights, in the order of their ids.
+        repacked: For each that is made from the one stored there, where it is put, and how.
         steps: Each place at which the run is traced.
         heap_blocks: How many blocks of the heap are used.
     """
 
-    def __init__(self, module: Module, weights: Weights, prefix: str = "") -> None:
+    def __init__(
+        self, module: Module, weights: Weights, prefix: str = "", storage: Storage | None = None
+    ) -> None:
         """Starts with no routines. The kernels of `module` may still be graphs."""
         self.weights, self.prefix = weights, prefix
         self.routines: dict[str, Routine] = {}
@@ -109,8 +114,10 @@ class Linkage:
         self.heap_blocks = 0
         self._arrays: dict[PoolEntry, str] = {}
         self._units: dict[StructuralKey, int] = {}
-        self._end = 0
-        namer = self._namer = CNamer(_ENTRY_POINTS.split())
+        self._storage = storage or Storage(f"{prefix or 'ferrule_'}weights")
+        self.repacked: dict[PoolEntry, tuple[int, Repacking]] = {}
+        self.repacked_bytes = 0
+        namer = self._namer = CNamer(ENTRY_POINTS)
         self.order = module.callees_first()
         self._c_names = {
             n: prefix + namer.fresh("run_model" if n == MAIN else n) for n in self.order
@@ -121,7 +128,7 @@ class Linkage:
                 self._callers[node.op.name].append(node.span)
         self.names = {
             *self._c_names.values(),
-            *(prefix + n for n in _ENTRY_POINTS.split() if prefix),
+            *(prefix + n for n in ENTRY_POINTS if prefix),
         }
 
     @classmethod
@@ -158,9 +165,8 @@ class Linkage:
             case AllocateConst(var, data):
                 routine.needs_context |= self.weights is Weights.MAPPED
                 if data not in self.offsets:
-                    self.offsets[data] = self._end
+                    self.offsets[data] = self._place(data)
                     self._arrays[data] = self._namer.fresh(f"{var.name}_{len(self._arrays)}")
-                    self._end += -(-data.array.nbytes // WEIGHT_ALIGNMENT) * WEIGHT_ALIGNMENT
                     if self.prefix:
                         self.names.add(self.array_name(data))
             case For(schedule=Schedule.PARALLEL):
@@ -175,6 +181,13 @@ class Linkage:
             case Extern(unit=CUnit() as unit) | StateOf(unit):
                 self._units.setdefault(StructuralKey(unit), len(self._units))
         routine.needs_context |= isinstance(node, Call) and node.op in _ON_THE_CONTEXT
+
+    def _place(self, data: PoolEntry) -> int:
+        if (repacking := self._storage.repacking(data)) is None:
+            return self._storage.store(data)
+        self.repacked[data] = self.repacked_bytes, repacking
+        self.repacked_bytes += aligned_bytes(data)
+        return repacking.offset
 
     @property
     def units(self) -> list[CUnit]:
@@ -193,12 +206,14 @@ class Linkage:
         """The address of a constant, as a pointer of a type."""
         if self.weights is Weights.ARRAYS:
             return self.array_name(data) + ".values" * needs_bits(data)
+        if data in self.repacked:
+            return f"({c_type})(ferrule_repacked + {self.repacked[data][0]})"
         return f"({c_type})({self.blob} + {self.offsets[data]})"
 
     @property
     def blob(self) -> str:
         """The address of the weights, as bytes, unless they are arrays."""
-        linked = f"{self.prefix or 'ferrule_'}weights"
+        linked = self._storage.symbol
         return linked if self.weights is Weights.LINKED else "(const uint8_t *)context->weights"
 
 

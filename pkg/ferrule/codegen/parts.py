@@ -43,6 +43,7 @@ class Parts:
         blocks: Those in `body`, at any depth, that are parts.
         shared: The variables that more than one C function uses, each with its definition unless
             it is a parameter.
+        read: For `body` and each part, the values that it uses outside the parts that it calls.
         depth: The most parts that are entered at once.
     """
 
@@ -50,6 +51,7 @@ class Parts:
         self.blocks: set[Block] = set()
         self.body, _ = self._block(function.body)
         self.depth = 0
+        self.read = defaultdict[Block, set[Expr]](set)
         self.shared = self._find_shared(function)
 
     @classmethod
@@ -94,6 +96,7 @@ class Parts:
                 definitions[values[0]] = statement
             for node in post_order(tuple(values), within=Expr):
                 users[node].add(part)
+                self.read[part].add(node)
             pending += [(inner, part, depth) for inner in reversed(children(statement, Stmt))]
         return {var: source for var, source in definitions.items() if len(users[var]) > 1}
 

@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ferrule.runtime.manifest import Manifest
+from ferrule.target import Target
 
 __all__ = ["Program", "SourceFile"]
 
@@ -23,6 +24,8 @@ class SourceFile:
     """For the compiler, beyond the target's. Paths in these must be absolute."""
     outside: bool = False
     """Whether a backend or a user wrote it."""
+    target: Target | None = None
+    """The CPU that it is compiled for, if that is not the whole build's."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.-]*", self.name, re.ASCII):
@@ -43,6 +46,10 @@ class Program:
     manifest: Manifest
     link_flags: tuple[str, ...] = ()
     """Paths in these must be absolute, as the linker runs in a folder of its own."""
+    fallbacks: tuple[Manifest, ...] = ()
+    """Those of the variants that are tried next, on a CPU that lacks one of the features."""
+    aliases: tuple[str, ...] = ()
+    """More names for `ferrule_functions`."""
 
     def __post_init__(self) -> None:
         if len({source.name for source in self.sources}) != len(self.sources):

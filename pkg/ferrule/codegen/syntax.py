@@ -31,6 +31,7 @@ significand sin sincos sinh sqrt tan tanh tgamma trunc y0 y1 yn
 _OTHERS = """
 args bcmp bcopy begin bzero closure context dims end ffs ffsl ffsll main rindex sizes states status
 stpcpy stpncpy worker workers arena_bytes axis_number block_number element_count heap_blocks state
+tensors
 """
 _RESERVED = frozenset(
     (
@@ -139,6 +140,16 @@ def wrapped(head: str, items: list[str], tail: str, indent: str = "") -> list[st
             lines[-1] += " " * bool(position) + text
     lines[-1] += f"){tail}"
     return lines
+
+
+def table(head: str, items: list[str]) -> list[str]:
+    """The definition of an array, with as many items to a line as fit."""
+    lines = [""]
+    for item in items:
+        if lines[-1] and len(lines[-1]) + len(item) > 94:
+            lines.append("")
+        lines[-1] += f" {item},"
+    return [f"{head} = {{", *(f"   {line}" for line in lines), "};"]
 
 
 _PAGE = 100

@@ -25,6 +25,7 @@ def quick_halves(target: Target) -> tuple[DType, ...]:
     """The 16-bit floats that the target widens at the speed of a load."""
     if not target.vector_bytes:
         return ()
+    target = target.for_weights
     return (bf16, f16) if _converts_f16(target, target.lanes(f32.bits)) else (bf16,)
 
 

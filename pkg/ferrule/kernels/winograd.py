@@ -48,6 +48,16 @@ def choose_patch(target: Target, dtype: DType, output: Shape, channels: int) -> 
 
     A larger patch takes fewer multiplications, but has more weights to bring from memory.
     """
+    patch = _quickest_patch(target.for_weights, dtype, output, channels)
+    if patch is None:
+        return None
+    count, filters = size_of(_grid(output, patch)), estimate(output[-1])
+    return Choice(patch, choose_tile(target, dtype, count, filters, padded=True))
+
+
+def _quickest_patch(
+    target: Target, dtype: DType, output: Shape, channels: int
+) -> tuple[int, int] | None:
     *places, filters = map(estimate, output)
     lanes = target.lanes(dtype.bits)
     pixels = math.prod(places)
@@ -61,7 +71,7 @@ def choose_patch(target: Target, dtype: DType, output: Shape, channels: int) -> 
         products = product_cycles(dtype, tile, estimate(count), points * channels, filters)
         total = products + vectors * CYCLES_A_POINT
         if total < best_time:
-            best, best_time = Choice((patch[0], patch[1]), tile), total
+            best, best_time = (patch[0], patch[1]), total
     return best
 
 

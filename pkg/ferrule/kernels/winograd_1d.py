@@ -92,6 +92,16 @@ def choose_transform(
     target: Target, dtype: DType, output: Shape, channels: int, window: Window
 ) -> Choice | None:
     """The quickest way to a result of `[n, length, filters]`, or None if direct is as quick."""
+    best = _quickest_transform(target.for_weights, dtype, output, channels, window)
+    if best is None:
+        return None
+    patches = best.patches(output[0], output[1], window.dilations[0])
+    return Choice(best, choose_tile(target, dtype, patches, estimate(output[2]), padded=True))
+
+
+def _quickest_transform(
+    target: Target, dtype: DType, output: Shape, channels: int, window: Window
+) -> Transform | None:
     (batch, length, filters), lanes = map(estimate, output), target.lanes(dtype.bits)
     direct = choose_tile(target, dtype, batch * length, filters)
     (dilation,), vectors = window.dilations, -(-channels // lanes) + -(-filters // lanes)
@@ -109,10 +119,7 @@ def choose_transform(
         if best is None or time(quickest) < _WORTH_MORE_ERROR * time(best):
             best = quickest
     directly = product_cycles(dtype, direct, batch * length, window.taps * channels, filters)
-    if best is None or time(best) >= SMALLEST_GAIN * directly:
-        return None
-    patches = best.patches(output[0], output[1], dilation)
-    return Choice(best, choose_tile(target, dtype, patches, filters, padded=True))
+    return None if best is None or time(best) >= SMALLEST_GAIN * directly else best
 
 
 @dataclass(frozen=True)

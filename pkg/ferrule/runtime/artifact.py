@@ -4,13 +4,15 @@ import os
 import stat
 import weakref
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from ferrule.errors import FerruleError, LoadError
 from ferrule.runtime.files import replacing
-from ferrule.runtime.formats import Trailer
+from ferrule.runtime.formats import Description
 from ferrule.runtime.manifest import Manifest
+from ferrule.runtime.platform.linux import copy_file, cpu_has, file_in_memory
 
 __all__ = ["Artifact", "OpenFile"]
 
@@ -38,7 +40,7 @@ class OpenFile:
 
     @classmethod
     def in_memory(cls, *pieces: bytes) -> Self:
-        file = cls(os.memfd_create("ferrule"))
+        file = cls(file_in_memory())
         with open(file.descriptor, "wb", closefd=False) as stream:
             stream.writelines(pieces)
         return file
@@ -54,9 +56,7 @@ class OpenFile:
     def copy_to(self, path: Path, mode: int) -> None:
         """Whoever opens `path` sees the old file or the whole new one, even after a crash."""
         with replacing(path, mode) as draft:
-            offset = 0
-            while sent := os.sendfile(draft.fileno(), self.descriptor, offset, 1 << 26):
-                offset += sent
+            copy_file(self.descriptor, draft.fileno())
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Artifact:
 
     label: str
     """What error messages call it."""
-    trailer: Trailer
+    description: Description
     library: OpenFile
     weights: OpenFile | None
 
@@ -73,17 +73,19 @@ class Artifact:
     def open(cls, path: Path) -> Self:
         label = repr(str(path))
         library = OpenFile.open(path, "saved model")
-        trailer = Trailer.read(library.descriptor, label)
+        description = Description.read(library.descriptor, label)
         weights = None
-        if trailer.weights:
-            beside = path.resolve().with_name(trailer.weights.name)
+        if description.weights:
+            beside = path.resolve().with_name(description.weights.name)
             weights = OpenFile.open(beside, "weight file")
-            trailer.weights.check(weights.descriptor, repr(str(beside)))
-        return cls(label, trailer, library, weights)
+            description.weights.check(weights.descriptor, repr(str(beside)))
+        return cls(label, description, library, weights)
 
-    @property
+    @cached_property
     def manifest(self) -> Manifest:
-        return self.trailer.manifest
+        """That of the variant which the library picks on this CPU, or else of the last."""
+        *better, last = self.description.variants
+        return next((own for own in better if all(map(cpu_has, own.features))), last)
 
     def save(self, path: Path) -> None:
         """The weights go first, so the library never names a file that is not there yet."""
@@ -91,8 +93,8 @@ class Artifact:
         try:
             if path.exists() and not path.is_file():
                 raise FerruleError(f"cannot save the model as {str(path)!r}: it is not a file")
-            if self.weights and self.trailer.weights:
-                self.weights.copy_to(destination.with_name(self.trailer.weights.name), 0o666)
+            if self.weights and self.description.weights:
+                self.weights.copy_to(destination.with_name(self.description.weights.name), 0o666)
             self.library.copy_to(destination, 0o777)
         except OSError as error:
             raise FerruleError(
@@ -100,10 +102,10 @@ class Artifact:
             ) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The trailer is read again, so that a Ferrule too old for it refuses by name.
+        # The description is read again, so that a Ferrule too old for it refuses by name.
         return _unpickle, (self.library, self.weights)
 
 
 def _unpickle(library: OpenFile, weights: OpenFile | None) -> Artifact:
     label = "the pickled model"
-    return Artifact(label, Trailer.read(library.descriptor, label), library, weights)
+    return Artifact(label, Description.read(library.descriptor, label), library, weights)

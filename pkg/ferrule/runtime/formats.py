@@ -1,11 +1,12 @@
 """The two files of a saved model.
 
-A library is an ELF shared object followed by a trailer, which the dynamic loader ignores:
+A library is an ELF shared object that describes itself in a note, so it can be checked and
+described without running any of its code:
 
-    MAGIC, JSON, the JSON's length and CRC-32, the format version, MAGIC
+    JSON, the JSON's length and CRC-32, the format version, MAGIC
 
-So a library can be checked and described without running any of its code. The version and the
-closing magic stay the last bytes in every later format.
+The file also ends with the version and the magic, in every format, so that an older Ferrule can
+refuse it by name. `strip` may take those off. In format 1 the whole description stood there.
 
 A weight file is a page that identifies it, followed by the weights.
 """
@@ -15,18 +16,16 @@ import os
 import struct
 import zlib
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from ferrule.errors import LoadError
 from ferrule.runtime.manifest import Manifest
+from ferrule.runtime.platform import elf
 
-__all__ = ["ELF_MAGIC", "FORMAT_VERSION", "WEIGHTS_OFFSET", "Trailer", "WeightFile", "elf_machine"]
+__all__ = ["FOOTER", "FORMAT_VERSION", "WEIGHTS_OFFSET", "Description", "WeightFile"]
 
 FORMAT_VERSION = 2
-"""Covers the library, its manifest, and the contract in ferrule.h.
-
-Format 2 only adds fields to the manifest, but a reader that ignored them would call it wrongly.
-"""
+"""Covers the library, its manifest, and the contract in ferrule.h."""
 _WEIGHTS_VERSION = 1
 WEIGHTS_OFFSET = 4096
 
@@ -35,9 +34,8 @@ _FOOTER = struct.Struct("<QII8s")
 _WEIGHTS_HEADER = struct.Struct("<8sQQ32s")
 _WEIGHTS_MAGIC = b"\0FERRULW"
 
-ELF_MAGIC = b"\x7fELF"
-_ELF_HEADER = struct.Struct("<18xH20xQ10xHH2x")  # e_machine, e_shoff, e_shentsize, e_shnum
-_ELF_MACHINES = {62: "x86_64", 183: "aarch64"}
+FOOTER = _FOOTER.pack(0, 0, FORMAT_VERSION, _MAGIC)
+"""What is appended to a shared object."""
 
 
 @dataclass(frozen=True)
@@ -70,57 +68,85 @@ class WeightFile:
 
 
 @dataclass(frozen=True)
-class Trailer:
-    manifest: Manifest
-    weights: WeightFile | None
-    """None when the weights are linked."""
+class Description:
+    """What a library says about itself.
 
-    def encode(self, library_bytes: int) -> bytes:
-        """What to append to a shared object of this length."""
+    Attributes:
+        variants: The manifest of its code for each target, in the order in which they are tried.
+        weights: None when the weights are linked.
+        aliases: The names by which a header binds to it: to this build, and to its interface.
+    """
+
+    variants: tuple[Manifest, ...]
+    weights: WeightFile | None
+    aliases: tuple[str, ...] = ()
+
+    def encode(self) -> bytes:
+        """The content of the note. A later variant has only what differs from the first."""
+        first, *others = (variant.to_json() for variant in self.variants)
         fields = {
-            "library_bytes": library_bytes,
-            "manifest": self.manifest.to_json(),
+            "manifest": first,
+            "others": [{k: v for k, v in other.items() if v != first[k]} for other in others],
             "weights": vars(self.weights) if self.weights else None,
+            "aliases": self.aliases,
         }
         text = json.dumps(fields, separators=(",", ":")).encode()
-        return _MAGIC + text + _FOOTER.pack(len(text), zlib.crc32(text), FORMAT_VERSION, _MAGIC)
+        return text + _FOOTER.pack(len(text), zlib.crc32(text), FORMAT_VERSION, _MAGIC)
 
     @classmethod
     def read(cls, descriptor: int, label: str) -> Self:
         size = os.fstat(descriptor).st_size
         footer = os.pread(descriptor, _FOOTER.size, max(0, size - _FOOTER.size))
-        if len(footer) < _FOOTER.size or not footer.endswith(_MAGIC):
-            raise LoadError(f"{label} {_why_no_trailer(descriptor, size)}")
-        length, checksum, version, _ = _FOOTER.unpack(footer)
-        if version > FORMAT_VERSION:
-            raise LoadError(
-                f"{label} has the newer format {version}, and this Ferrule reads format "
-                f"{FORMAT_VERSION}: upgrade Ferrule, or compile the model again"
-            )
-        start = size - _FOOTER.size - length
-        if start <= 0 or zlib.crc32(text := os.pread(descriptor, length, start)) != checksum:
-            raise LoadError(f"{label} is truncated or damaged: its manifest fails its checksum")
-        fields = json.loads(text)
-        if fields["library_bytes"] != start - len(_MAGIC):
-            raise LoadError(f"{label} is damaged: its length changed after it was built")
-        weights = WeightFile(**fields["weights"]) if fields["weights"] else None
-        return cls(Manifest.from_json(fields["manifest"]), weights)
+        if _version(footer, label) == 1:
+            start = size - _FOOTER.size - _FOOTER.unpack(footer)[0]
+            sealed = os.pread(descriptor, size - start, start) if start > 0 else footer
+            fields = _unsealed(sealed, label)
+            if fields["library_bytes"] != start - len(_MAGIC):
+                raise LoadError(f"{label} is damaged: its length changed after it was built")
+        else:
+            fields = _unsealed(_note(descriptor, size, label, footer == FOOTER), label)
+        variants = ({**fields["manifest"], **own} for own in ({}, *fields.get("others", ())))
+        return cls(
+            tuple(map(Manifest.from_json, variants)),
+            WeightFile(**fields["weights"]) if fields["weights"] else None,
+            tuple(fields.get("aliases", ())),
+        )
 
 
-def elf_machine(descriptor: int) -> str | None:
-    """The architecture of a library, if it is one that Ferrule has a target for."""
-    return _ELF_MACHINES.get(_ELF_HEADER.unpack(os.pread(descriptor, _ELF_HEADER.size, 0))[0])
+def _version(data: bytes, label: str) -> int | None:
+    """That of the footer with which `data` ends, if it has one."""
+    if len(data) < _FOOTER.size or not data.endswith(_MAGIC):
+        return None
+    version: int = _FOOTER.unpack(data[-_FOOTER.size :])[2]
+    if version > FORMAT_VERSION:
+        raise LoadError(
+            f"{label} has the newer format {version}, and this Ferrule reads format "
+            f"{FORMAT_VERSION}: upgrade Ferrule, or compile the model again"
+        )
+    return version
 
 
-def _why_no_trailer(descriptor: int, size: int) -> str:
-    header = os.pread(descriptor, _ELF_HEADER.size, 0)
-    if not ELF_MAGIC.startswith(header[: len(ELF_MAGIC)]):
-        return "is not a model saved by Ferrule"
-    if size >= _ELF_HEADER.size:
-        _, table, entry_bytes, entries = _ELF_HEADER.unpack(header)
-        end = table + entry_bytes * entries  # linkers write the section table last
-        if end == size or (
-            end < size and not _MAGIC.startswith(os.pread(descriptor, len(_MAGIC), end))
-        ):
-            return "is a library, but not a model saved by Ferrule (or it has been stripped)"
-    return f"is truncated: it ends after {size} bytes"
+def _unsealed(data: bytes, label: str) -> Any:
+    text, footer = data[: -_FOOTER.size], data[-_FOOTER.size :]
+    if not _version(data, label) or _FOOTER.unpack(footer)[:2] != (len(text), zlib.crc32(text)):
+        raise LoadError(f"{label} is truncated or damaged: its manifest fails its checksum")
+    return json.loads(text)
+
+
+def _note(descriptor: int, size: int, label: str, has_footer: bool) -> bytes:
+    if not elf.MAGIC.startswith(os.pread(descriptor, len(elf.MAGIC), 0)):
+        raise LoadError(f"{label} is not a model saved by Ferrule")
+    layout = elf.Layout.read(descriptor)
+    if has_footer and layout.end + len(FOOTER) > size:
+        raise LoadError(f"{label} is damaged: its length changed after it was built")
+    note = layout.own_note(descriptor) if layout.end <= size else None
+    if note is not None:
+        return note
+    # What follows a library of format 1 starts with the magic.
+    if layout.end > size or (
+        layout.end < size and _MAGIC.startswith(os.pread(descriptor, len(_MAGIC), layout.end))
+    ):
+        raise LoadError(f"{label} is truncated: it ends after {size} bytes")
+    raise LoadError(
+        f"{label} is a library, but not a model saved by Ferrule (or one of format 1, stripped)"
+    )

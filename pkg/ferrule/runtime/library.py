@@ -1,6 +1,5 @@
 """A generated library, loaded into this process."""
 
-import functools
 import math
 import mmap
 import os
@@ -12,8 +11,10 @@ from numpy.typing import NDArray
 from ferrule.errors import LoadError
 from ferrule.runtime._native import ffi, lib
 from ferrule.runtime.artifact import Artifact
-from ferrule.runtime.formats import WEIGHTS_OFFSET, elf_machine
+from ferrule.runtime.formats import WEIGHTS_OFFSET
 from ferrule.runtime.manifest import Parameter
+from ferrule.runtime.platform import elf
+from ferrule.runtime.platform.linux import cpu_has, loader_name
 
 __all__ = ["Library"]
 
@@ -29,7 +30,7 @@ class Library:
     def __init__(self, artifact: Artifact) -> None:
         _check_cpu(artifact)
         self._label = artifact.label
-        handle = lib.dlopen(_loader_name(artifact.library.descriptor), lib.RTLD_NOW)
+        handle = lib.dlopen(loader_name(artifact.library.descriptor), lib.RTLD_NOW)
         if not handle:
             reason = os.fsdecode(ffi.string(lib.dlerror()))
             if os.fstatvfs(artifact.library.descriptor).f_flag & os.ST_NOEXEC:
@@ -44,6 +45,14 @@ class Library:
         self.run = self._function(
             "ferrule_run", "int(*)(ferrule_context *, void *, int64_t *, void **)"
         )
+        if len(artifact.description.variants) > 1:
+            self._prepare()
+
+    def _prepare(self) -> None:
+        """Repacks the weights, if the variant for this CPU reads them in another layout."""
+        if code := self._function("ferrule_prepare", "int(*)(ferrule_context *)")(self.context(1)):
+            reason = ffi.string(self._function("ferrule_error", "char *(*)(int)")(code))
+            raise LoadError(f"cannot load {self._label}: {reason.decode()}")
 
     def context(self, workers: int) -> Any:
         """A new `ferrule_context *` that runs on the process's pool."""
@@ -63,13 +72,9 @@ class Library:
 
     def parameter(self, parameter: Parameter) -> NDArray[Any]:
         """A read-only view of the mapped data, which keeps it mapped."""
-        if self._mapping is not None:
-            address = self._mapping + WEIGHTS_OFFSET + parameter.offset
-        else:
-            look_up = self._function("ferrule_parameter", "char *(*)(ferrule_context *, int64_t)")
-            address = look_up(self.context(1), parameter.id)
-            if not address:
-                raise LoadError(f"{self._label} lacks its parameter {parameter.id}")
+        look_up = self._function("ferrule_parameter", "char *(*)(ferrule_context *, int64_t)")
+        if not (address := look_up(self.context(1), parameter.id)):
+            raise LoadError(f"{self._label} lacks its parameter {parameter.id}")
         # A destructor that refers to the library ties the library's life to the pointer's.
         pointer = ffi.gc(address, lambda _: self)
         data = ffi.buffer(pointer, math.prod(parameter.shape) * parameter.dtype.itemsize)
@@ -83,31 +88,12 @@ class Library:
         return ffi.cast(signature, address)
 
 
-@functools.cache
-def _cpu_has(feature: str) -> bool:
-    """Remembered, because a virtual machine traps each CPUID."""
-    return bool(lib.ferrule_cpu_has(feature.encode()))
-
-
 def _check_cpu(artifact: Artifact) -> None:
-    built_for, here = elf_machine(artifact.library.descriptor), os.uname().machine
+    built_for, here = elf.Layout.read(artifact.library.descriptor).machine, os.uname().machine
     if built_for not in (None, here):
         raise LoadError(f"{artifact.label} was compiled for {built_for}, and this CPU is {here}")
-    if missing := [name for name in artifact.manifest.features if not _cpu_has(name)]:
+    if missing := [name for name in artifact.manifest.features if not cpu_has(name)]:
         raise LoadError(
             f"{artifact.label} needs instructions that this CPU lacks ({', '.join(missing)}): "
             "compile it on this machine, or for an older target"
         )
-
-
-def _loader_name(descriptor: int) -> bytes:
-    """A path to the open file that no other loaded file can have had.
-
-    dlopen answers a name that it has seen with the library it found then, and both paths and
-    descriptors get reused. An inode is not reused while it is mapped, so its number is spelled
-    into the path, in binary, with separators that change nothing.
-    """
-    status = os.fstat(descriptor)
-    bits = f"{status.st_dev:b}{status.st_ino:064b}"
-    padding = bits.replace("0", "/").replace("1", "/.")
-    return f"{os.path.realpath('/proc/self/fd')}{padding}/{descriptor}".encode()

@@ -132,6 +132,9 @@ class Manifest:
     """What a stream feeds back. The inputs and outputs list it too."""
     provenance: Provenance = field(default_factory=Provenance)
 
+    target: str = ""
+    """The name of the target that this code is for. A model of format 1 does not say."""
+
     def __post_init__(self) -> None:
         named = {size for spec in self.inputs for size in spec.shape if isinstance(size, str)}
         if unmatched := named ^ {symbol.name for symbol in self.symbols}:
@@ -162,6 +165,7 @@ class Manifest:
             "errors": self.errors,
             "parameters": [_tensor_to_json(parameter) for parameter in self.parameters],
             "features": self.features,
+            "target": self.target,
             "constant_inputs": self.constant_inputs,
             "late_outputs": self.late_outputs,
             "heap_blocks": self.heap_blocks,
@@ -187,6 +191,7 @@ class Manifest:
             errors=tuple(data["errors"]),
             parameters=tuple(Parameter(**_tensor_fields(item)) for item in data["parameters"]),
             features=tuple(data["features"]),
+            target=data.get("target", ""),
             constant_inputs=tuple(data["constant_inputs"]),
             late_outputs=tuple(data["late_outputs"]),
             heap_blocks=data["heap_blocks"],

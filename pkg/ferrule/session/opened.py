@@ -10,7 +10,7 @@ from typing import Any
 
 from ferrule.errors import InputError, LoadError
 from ferrule.runtime import Model, load
-from ferrule.runtime.formats import ELF_MAGIC
+from ferrule.runtime.platform import elf
 from ferrule.runtime.provenance import Provenance
 from ferrule.session.descriptions import NodeArg
 
@@ -41,14 +41,14 @@ def is_saved_model(source: object) -> bool:
     ONNX Runtime's callers take a model for mere data. So a library, whose code is run, is refused
     where it could pass for ONNX.
     """
-    if isinstance(source, bytes) and source.startswith(ELF_MAGIC):
+    if isinstance(source, bytes) and source.startswith(elf.MAGIC):
         raise LoadError("these bytes are a library, not ONNX: give a saved model by its path")
     if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):  # noqa: PTH113
         return False
     path = Path(source)
     try:
         with path.open("rb") as stream:
-            is_library = stream.read(len(ELF_MAGIC)) == ELF_MAGIC
+            is_library = stream.read(len(elf.MAGIC)) == elf.MAGIC
     except OSError:
         return False  # The ONNX reader says why.
     if is_library and path.suffix.lower() in (".onnx", ".ort"):

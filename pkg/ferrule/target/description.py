@@ -1,6 +1,8 @@
 """The description of a CPU that kernels are generated for."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, field
 
 from ferrule.errors import UnsupportedError
 
@@ -23,6 +25,8 @@ class Target:
     flags: tuple[str, ...]
     l1_bytes: int
     l2_bytes: int
+    leader: Target | None = field(default=None, repr=False)
+    """In a library with several variants, the target whose weights this one is to share."""
 
     def __post_init__(self) -> None:
         if self.vector_bytes not in (0, 16, 32, 64):
@@ -34,6 +38,11 @@ class Target:
     def lanes(self, bits: int) -> int:
         """How many elements of this width fill a register; 1 for scalar code."""
         return max(1, self.vector_bytes * 8 // bits)
+
+    @property
+    def for_weights(self) -> Target:
+        """The target that decides what values the weights have, as opposed to their order."""
+        return self.leader or self
 
     @property
     def is_portable(self) -> bool:

@@ -5,6 +5,7 @@ from ferrule.toolchain.cache import Cache, cache_key
 from ferrule.toolchain.compiler import Compiler, resolve_target
 from ferrule.toolchain.identity import fingerprint
 from ferrule.toolchain.kernels import KernelLowering
+from ferrule.toolchain.targets import Targets, resolve_targets
 
 __all__ = [
     "Build",
@@ -12,8 +13,10 @@ __all__ = [
     "Compiler",
     "KernelLowering",
     "Progress",
+    "Targets",
     "build",
     "cache_key",
     "fingerprint",
     "resolve_target",
+    "resolve_targets",
 ]

@@ -9,14 +9,16 @@ from typing import Self
 
 from ferrule.codegen.program import Program, SourceFile
 from ferrule.errors import GeneratedCodeError, UnsupportedError
-from ferrule.runtime.formats import Trailer
+from ferrule.runtime.formats import FOOTER, Description
+from ferrule.runtime.manifest import Manifest
+from ferrule.runtime.platform import elf
 from ferrule.target import Target
 from ferrule.target.features import exact_flags
 from ferrule.toolchain.cache import Cache, cache_key
 from ferrule.toolchain.compiler import Compiler
 from ferrule.toolchain.identity import compiler_digest, csrc_folder
 from ferrule.toolchain.processes import CommandError, Commands
-from ferrule.toolchain.weights import MAX_LINKED_BYTES, WEIGHTS_FILE, Blob
+from ferrule.toolchain.weights import MAX_LINKED_BYTES, Blob
 
 __all__ = ["Build", "Progress", "build"]
 
@@ -34,14 +36,14 @@ _COMPILE_FLAGS = (
     "-Werror=implicit-function-declaration",
     "-Icsrc",
 )
-_LINK_FLAGS = (
-    "-shared",
-    "-Wl,-z,defs",
-    "-Wl,-z,noexecstack",
-    "-Wl,--build-id=none",  # hashing the weights for one takes most of the linker's time
-)
 _LIBRARY = "model.so"
-_WEIGHTS_OBJECT = "weights.o"
+_WEIGHTS_FILE, _NOTE_FILE, _DATA_SOURCE, _DATA_OBJECT = (
+    "weights.bin",
+    "note.bin",
+    "data.s",
+    "data.o",
+)
+"""The names are fixed and relative, so no user's path has to be quoted for the assembler."""
 _PROBE = SourceFile(
     "compiler.probe.c",
     "#include <math.h>\n#include <stdint.h>\nfloat probe(int32_t x) { return expf(x); }\n",
@@ -82,11 +84,11 @@ class Build:
         progress: Progress | None = None,
     ) -> None:
         compiler.check_builds_for(target)
+        self._compiler, self._target = compiler, target
         self._driver = (*compiler.command, *exact_flags(target))
-        self._features = compiler.emitted_features(target)
         self._progress = progress or _be_silent
         self._headers = headers
-        self._shared_key = cache_key(compiler_digest(target, compiler), *map(repr, headers))
+        self._headers_key = cache_key(*map(repr, headers))
         self._cache = Cache()
         self._object_keys: dict[str, str] = {}
         self._compiled = 0
@@ -107,7 +109,7 @@ class Build:
             shutil.rmtree(self._folder, ignore_errors=True)
             return
         with self._cache.reporting_faults():
-            for name in (WEIGHTS_FILE, _WEIGHTS_OBJECT):
+            for name in (_WEIGHTS_FILE, _DATA_OBJECT):
                 (self._folder / name).unlink(missing_ok=True)
             if self._is_all_generated and not error.is_exhaustion and self._compiler_works():
                 raise GeneratedCodeError(str(error)) from None
@@ -138,16 +140,16 @@ class Build:
             for unit in sorted(units, key=lambda unit: len(unit.text), reverse=True):
                 if unit.name not in self._object_keys:
                     self._start(unit)
-            features = tuple(sorted(self._features.union(program.manifest.features)))
-            manifest = dataclasses.replace(program.manifest, features=features)
+            variants = tuple(map(self._with_features, (program.manifest, *program.fallbacks)))
             identity = blob.identify()
-            trailer = Trailer(manifest, None if weights == "linked" else identity)
+            file = None if weights == "linked" else identity
+            note = Description(variants, file, program.aliases).encode()
             key = cache_key(
                 *(self._object_keys[unit.name] for unit in units),
-                *_LINK_FLAGS,
+                *elf.LINK_FLAGS,
                 *program.link_flags,
                 identity.digest,
-                trailer.encode(0),
+                note,
             )
             if (found := self._cache.lookup(key)) is not None:
                 return found
@@ -155,15 +157,15 @@ class Build:
             self._report_compiling()
             objects = [f"{unit.name}.o" for unit in units]
             companions = []
-            if trailer.weights:
-                companions.append(self._folder / trailer.weights.name)
-                blob.write(companions[0], trailer.weights.header())
-            else:
-                objects.append(self._assemble(blob))
+            if file:
+                companions.append(self._folder / file.name)
+                blob.write(companions[0], file.header())
+            objects.append(self._assemble(note, None if file else blob))
             self._commands.collect()
 
             self._progress("linking", 0, 1)
-            library = self._link(objects, program.link_flags, trailer)
+            aliases = elf.alias_flags(program.aliases, "ferrule_functions")
+            library = self._link(objects, [*aliases, *program.link_flags])
             key = key if self._key_is_complete else _content_key(library)
             path = self._cache.store(key, library, *companions)
         self._progress("linking", 1, 1)
@@ -175,7 +177,9 @@ class Build:
             (folder / "csrc").symlink_to(csrc_folder())
         for source in (unit,) if self._object_keys else (unit, *self._headers):
             (folder / source.name).write_bytes(source.text.encode(errors="replace"))
-        key = self._object_keys[unit.name] = cache_key(self._shared_key, unit.text, *command)
+        digest = compiler_digest(unit.target or self._target, self._compiler)
+        key = cache_key(digest, self._headers_key, unit.text, *command)
+        self._object_keys[unit.name] = key
         if (cached := self._cache.read(key)) is not None:
             (folder / f"{unit.name}.o").write_bytes(cached)
             self._compiled += 1
@@ -185,7 +189,8 @@ class Build:
     def _compile_command(self, unit: SourceFile) -> tuple[str, ...]:
         level = "-O2" if unit.hot else "-Og"
         files = ("-MMD", "-c", "-x", "c", unit.name, "-o", f"{unit.name}.o")
-        return (*self._driver, level, *_COMPILE_FLAGS, *unit.flags, *files)
+        cpu = exact_flags(unit.target or self._target)
+        return (*self._compiler.command, *cpu, level, *_COMPILE_FLAGS, *unit.flags, *files)
 
     def _keep_object(self, unit: SourceFile) -> None:
         rule = (self._folder / f"{unit.name}.d").read_text(errors="replace")
@@ -202,25 +207,43 @@ class Build:
         if self._is_finishing:  # Until then, the number of units is not known.
             self._progress("compiling", self._compiled, len(self._object_keys))
 
-    def _assemble(self, blob: Blob) -> str:
-        """Starts to make an object of the weights, and gives its name."""
-        source = blob.write_assembly(self._folder)
-        command = (*self._driver, "-c", source, "-o", _WEIGHTS_OBJECT)
-        self._commands.start(command, (self._folder / WEIGHTS_FILE).unlink)
-        return _WEIGHTS_OBJECT
+    def _with_features(self, manifest: Manifest) -> Manifest:
+        features = self._compiler.emitted_features(self._target).union(manifest.features)
+        return dataclasses.replace(manifest, features=tuple(sorted(features)))
 
-    def _link(self, objects: Sequence[str], flags: Sequence[str], trailer: Trailer) -> Path:
-        self._commands.start((*self._driver, *_LINK_FLAGS, *objects, "-o", _LIBRARY, *flags, "-lm"))
+    def _assemble(self, note: bytes, blob: Blob | None) -> str:
+        """Starts to make an object of the description and any weights, and gives its name."""
+        folder, source = self._folder, elf.note_assembly(_NOTE_FILE)
+        (folder / _NOTE_FILE).write_bytes(note)
+        if blob is not None:
+            blob.write(folder / _WEIGHTS_FILE)
+            source = elf.weights_assembly(_WEIGHTS_FILE) + source
+        (folder / _DATA_SOURCE).write_text(source)
+        command = (*self._driver, "-c", _DATA_SOURCE, "-o", _DATA_OBJECT)
+        self._commands.start(command, lambda: (folder / _WEIGHTS_FILE).unlink(missing_ok=True))
+        return _DATA_OBJECT
+
+    def _link(self, objects: Sequence[str], flags: Sequence[str]) -> Path:
+        self._commands.start(
+            (*self._driver, *elf.LINK_FLAGS, *objects, "-o", _LIBRARY, *flags, "-lm")
+        )
         self._commands.collect()
         library = self._folder / _LIBRARY
         with library.open("ab") as stream:
-            stream.write(trailer.encode(stream.tell()))
+            stream.write(FOOTER)
         return library
 
     def _compiler_works(self) -> bool:
         """Whether the same commands build a library from C that is known to be right."""
         (self._folder / _PROBE.name).write_text(_PROBE.text)
-        link = (*self._driver, *_LINK_FLAGS, f"{_PROBE.name}.o", "-o", f"{_PROBE.name}.so", "-lm")
+        link = (
+            *self._driver,
+            *elf.LINK_FLAGS,
+            f"{_PROBE.name}.o",
+            "-o",
+            f"{_PROBE.name}.so",
+            "-lm",
+        )
         try:
             with Commands(self._folder) as commands:
                 for command in (self._compile_command(_PROBE), link):

@@ -13,6 +13,7 @@ from typing import Self
 
 from ferrule.errors import BuildError, UnsupportedError
 from ferrule.target import NAMED_TARGETS, Target, architecture, native_flags, native_target
+from ferrule.target.families import FAMILIES
 from ferrule.target.features import exact_flags, possible_features
 
 __all__ = ["Compiler", "resolve_target"]
@@ -80,9 +81,14 @@ def resolve_target(target: str | Target, compiler: Compiler | None = None) -> Ta
         return target
     if target == "native":
         return _native(compiler or Compiler.find())
+    if isinstance(target, list | tuple) or target in FAMILIES.keys() - NAMED_TARGETS.keys():
+        raise UnsupportedError(
+            f"target {target!r} stands for several CPUs, which only a library can hold: use "
+            "`ferrule compile` or `ferrule.compile`, or export each target under a name of its own"
+        )
     if target in NAMED_TARGETS:
         return NAMED_TARGETS[target]
-    names = ["native", *NAMED_TARGETS]
+    names = list(dict.fromkeys(["native", *FAMILIES, *NAMED_TARGETS]))
     near = difflib.get_close_matches(str(target), names, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     raise UnsupportedError(f"unknown target {target!r}.{hint} The targets are {', '.join(names)}.")

@@ -47,7 +47,7 @@ def fingerprint(target: Target, compiler: Compiler) -> str:
 
 def lowering_digest(target: Target) -> str:
     """Changes whenever the same IR might lower to other loops."""
-    description = {**vars(target), "features": sorted(target.features)}
+    description = {**vars(target), "features": sorted(target.features), "leader": None}
     return cache_key(repr(description), _package_digest(), np.__version__, sys.version)
 
 

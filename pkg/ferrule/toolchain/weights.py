@@ -8,28 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ferrule.codegen.storage import WEIGHT_PADDING
 from ferrule.runtime.formats import WeightFile
 
-__all__ = ["MAX_LINKED_BYTES", "WEIGHTS_FILE", "Blob"]
+__all__ = ["MAX_LINKED_BYTES", "Blob"]
 
 MAX_LINKED_BYTES = (2 << 30) - (64 << 20)
 """Code reaches its data by 32-bit offsets, and needs some of that range for itself."""
-
-WEIGHTS_FILE = "weights.bin"
-"""What the assembler reads them from."""
-
-_PADDING = 64
-"""Zeros after the last constant, so that a whole vector can be loaded from any element."""
-
-_ASSEMBLY = f"""\
-    .section .rodata.ferrule_weights, "a"
-    .balign 4096
-    .globl ferrule_weights
-    .hidden ferrule_weights
-ferrule_weights:
-    .incbin "{WEIGHTS_FILE}"
-    .section .note.GNU-stack, "", %progbits
-"""
 
 
 class Blob:
@@ -40,22 +25,13 @@ class Blob:
             (constant for constant in constants if constant[1].size), key=lambda pair: pair[0]
         )
         ends = (offset + array.nbytes for offset, array in self._constants)
-        self.size = max(ends, default=0) + _PADDING
+        self.size = max(ends, default=0) + WEIGHT_PADDING
 
     def identify(self) -> WeightFile:
         digest = hashlib.sha256()
         for piece in self._pieces():
             digest.update(piece)
         return WeightFile(digest.hexdigest(), self.size)
-
-    def write_assembly(self, folder: Path) -> str:
-        """Returns the name of a source that defines `ferrule_weights`, when assembled there.
-
-        The names are fixed and relative, so no user's path has to be quoted for the assembler.
-        """
-        self.write(folder / WEIGHTS_FILE)
-        (folder / "weights.s").write_text(_ASSEMBLY)
-        return "weights.s"
 
     def write(self, path: Path, header: bytes = b"") -> None:
         with path.open("wb") as stream:
@@ -71,4 +47,4 @@ class Blob:
             native = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
             yield native.reshape(-1).view(np.uint8).data
             position = offset + array.nbytes
-        yield bytes(_PADDING)
+        yield bytes(WEIGHT_PADDING)

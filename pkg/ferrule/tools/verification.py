@@ -22,7 +22,8 @@ from ferrule.rewrite import Pass, PassContext
 from ferrule.rewrite.context import name_of
 from ferrule.runtime import Model
 from ferrule.runtime.inputs import arrange, conform
-from ferrule.toolchain import Progress, resolve_target
+from ferrule.runtime.platform.linux import cpu_has
+from ferrule.toolchain import Compiler, Progress, resolve_targets
 from ferrule.tools import cuts, draws
 from ferrule.tools.interpreter import interpret
 from ferrule.tools.oracles import Feeds, consult
@@ -197,7 +198,8 @@ class _Search:
         return LOWERING
 
     def _context(self) -> PassContext:
-        target = resolve_target(self.options.get("target", "native"))
+        targets = resolve_targets(self.options.get("target", "native"), Compiler.find())
+        target = next((own for own in targets if all(map(cpu_has, own.features))), targets[-1])
         return PassContext(target, precision=self.options.get("precision", "float32"))
 
     def _is_wrong(self, module: Module, steps: Sequence[Pass]) -> bool:

@@ -1,32 +1,39 @@
-"""The functions that a user of exported C calls, as the templates need to know them."""
+"""The typed functions that a user of C calls, as the templates need to know them.
+
+They are written from a signature alone, so a saved library gets the same ones as an export.
+"""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
-from ferrule.arith import Analyzer, simplify, size_of, substitute_sizes
-from ferrule.codegen.functions import FunctionWriter
-from ferrule.codegen.interface import Interface, Port, computed
-from ferrule.codegen.standalone.settings import Settings
-from ferrule.codegen.standalone.weights import has_caches
-from ferrule.codegen.syntax import c_literal
-from ferrule.ir import INDEX, Dim, Symbol, Var, as_expr, f32, literal
+from ferrule.codegen.interface import Signature
+from ferrule.codegen.syntax import CNamer
+from ferrule.ir import DType
 from ferrule.ir.names import Namer
-
-_EXAMPLE_CAPACITY = 1 << 16
+from ferrule.runtime.manifest import Symbol, TensorSpec
 
 
 @dataclass(frozen=True)
 class Dimension:
-    """An open size, and the error for one that is out of its bounds."""
+    """An open size, which is a parameter."""
 
     name: str
     low: int
     high: int | None
-    code: int
-    example: int
+
+    @property
+    def example(self) -> int:
+        """Its value in the example."""
+        return example_size(self.low, self.high)
+
+
+def example_size(low: int, high: int | None) -> int:
+    """The value that the example gives a size with these bounds."""
+    return max(low, 1) if high is None else high
 
 
 @dataclass(frozen=True)
@@ -34,91 +41,116 @@ class Tensor:
     """An input or an output.
 
     Attributes:
-        description: In the user's terms.
-        sizes: Each axis of an output as C, unless the shape depends on data.
+        macro: What the names of its macros have after the prefix.
+        sizes: Each axis of an output as C, where `sizes` is the plan, unless it depends on data.
         example: How many elements the example makes room for.
         code: If the shape depends on data, the error for a capacity that is too small.
     """
 
+    spec: TensorSpec
     name: str
-    description: str
-    c_type: str
-    rank: int
+    macro: str
     sizes: tuple[str, ...]
-    is_open: bool
     example: int
     shape: str
     capacity: str
     found: str
     code: int | None
 
+    @property
+    def description(self) -> str:
+        """In the user's terms."""
+        return str(self.spec)
+
+    @property
+    def c_type(self) -> str:
+        """That of an element."""
+        return DType.of(self.spec.dtype).c_type
+
+    @property
+    def rank(self) -> int:
+        """The number of axes."""
+        return len(self.spec.shape)
+
+    @property
+    def elements(self) -> int | None:
+        """How many it has, if that is always the same."""
+        fixed = [size for size in self.spec.shape if isinstance(size, int)]
+        return math.prod(fixed) if len(fixed) == self.rank else None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its shape varies, and is known before a run."""
+        return self.code is None and self.elements is None
+
 
 class Entry:
-    """The parameters of the entry points, named as `writer` names those of `main`."""
+    """The parameters of the typed functions.
 
-    def __init__(self, interface: Interface, writer: FunctionWriter, settings: Settings) -> None:
-        self._interface, self._spell = interface, writer.spell
-        self._examples = {s: as_expr(_example(s)) for s in interface.symbols}
-        self.dimensions = [self._dimension(symbol) for symbol in interface.symbols]
-        self.spares = [self._spell.name(symbol) for symbol in interface.spares]
-        self.inputs = [self._tensor(port, {}) for port in interface.inputs]
-        known = [size for y in interface.outputs if y.found_shape is None for size in y.shape]
-        definitions, values = computed(known)
-        self.shape_definitions = writer.definitions(definitions, "    ")
-        texts = dict(zip(known, map(self._spell.text, values), strict=True))
-        self.outputs = [self._tensor(port, texts) for port in interface.outputs]
-        self.quantized = list(self._quantized(settings))
-        """For each tensor of levels: the start of its macros' names, its scale and its zero."""
-        self.checks = writer.block(interface.checks, "    ")
+    Args:
+        taken: The names that no parameter may have.
+        first_code: That of the first error which these functions give themselves.
+        examples: For each input and output, how many elements the example makes room for.
 
-        # C has no array of no elements, and an empty arena would look like a failure.
-        (size,) = interface.arena.shape
-        definitions, (value,) = computed([size])
-        self.arena_definitions = writer.definitions(definitions, "    ")
-        self.arena_size = self._spell.text(value)
-        most = Analyzer().interval(size)[1]
-        self.arena_bytes = max(int(most), 1) if math.isfinite(most) else None
-        self.arena_alignment = 64 if has_caches(settings.target) else 8
+    Attributes:
+        by_symbol: The dimension that gives each symbol its value.
+        plan_length: How many sizes a plan has.
+        messages: What the codes from `first_code` on mean.
+    """
 
-    def _quantized(self, settings: Settings) -> Iterator[tuple[str, str, int]]:
-        namer = Namer(())
-        for port in (*self._interface.inputs, *self._interface.outputs):
-            if levels := settings.quantized.get(self._interface.spec(port).name):
-                stem = namer.fresh(self._spell.name(port.data).upper())
-                yield stem, c_literal(literal(levels[0], f32)), levels[1]
+    def __init__(
+        self,
+        signature: Signature,
+        taken: Container[str],
+        first_code: int,
+        examples: Sequence[int] = (),
+    ) -> None:
+        self.signature, self.first_code = signature, first_code
+        self.messages: list[str] = []
+        self._macros, self._examples = Namer(), iter(examples)
+        self.fresh = CNamer(taken).fresh
+        self.fresh("arena")
+        self.by_symbol = list(self._dimensions(signature.symbols))
+        self.dimensions = list(dict.fromkeys(self.by_symbol))
+        self.spares = [self.fresh("spare") for _ in signature.state.lengths]
+        self.inputs = [self._tensor(spec) for spec in signature.inputs]
+        places = itertools.count(1)
+        self.outputs = [
+            self._tensor(spec, is_late=True)
+            if position in signature.late_outputs
+            else self._tensor(spec, tuple(_planned(size, next(places)) for size in spec.shape))
+            for position, spec in enumerate(signature.outputs)
+        ]
+        self.plan_length = next(places)
 
-    def _dimension(self, symbol: Symbol) -> Dimension:
-        low, high = symbol.low, symbol.high
-        bounds = f"at least {low}" if high is None else f"from {low} to {high}"
-        code = self._interface.code(f"dimension {symbol.name!r} must be {bounds}")
-        return Dimension(self._spell.name(symbol), low, high, code, _example(symbol))
+    def code(self, message: str) -> int:
+        """A new error code."""
+        self.messages.append(message)
+        return self.first_code + len(self.messages) - 1
 
-    def _tensor(self, port: Port, texts: Mapping[Dim, str]) -> Tensor:
-        spell, spec, late = self._spell, self._interface.spec(port), port.found_shape
-        name = spell.name(port.data)
-        shape, capacity, found = (
-            spell.name(Var(f"{name}_{role}", INDEX)) for role in ("sizes", "capacity", "found")
-        )
+    def _dimensions(self, symbols: Sequence[Symbol]) -> Iterator[Dimension]:
+        """Axes of one name take one parameter, unless a state keeps them apart."""
+        held = {size.symbol for size in self.signature.state.sizes}
+        named: dict[str, Dimension] = {}
+        for number, symbol in enumerate(symbols):
+            if symbol.name in named and number not in held:
+                yield named[symbol.name]
+            else:
+                own = Dimension(self.fresh(symbol.name), symbol.low, symbol.high)
+                named.setdefault(symbol.name, own)
+                yield own
+
+    def _tensor(
+        self, spec: TensorSpec, sizes: tuple[str, ...] = (), *, is_late: bool = False
+    ) -> Tensor:
+        name = self.fresh(spec.name)
+        roles = ("shape" if is_late else "sizes", "capacity", "found")
+        shape, capacity, found = (self.fresh(f"{name}_{role}") for role in roles)
         too_small = f"output {spec.name!r} has more elements than its capacity"
-        return Tensor(
-            name,
-            str(spec),
-            port.data.dtype.c_type,
-            len(port.shape),
-            tuple(texts[size] for size in port.shape if size in texts and late is None),
-            late is None and not all(isinstance(size, int) for size in port.shape),
-            _EXAMPLE_CAPACITY if late is not None else self._in_example(size_of(port.shape)),
-            spell.name(late) if late is not None else shape,
-            capacity,
-            found,
-            self._interface.code(too_small) if late is not None else None,
-        )
-
-    def _in_example(self, size: Dim) -> int:
-        value = simplify(substitute_sizes(as_expr(size), self._examples))
-        assert isinstance(value, int)
-        return max(value, 1)
+        macro, example = self._macros.fresh(name.upper()), next(self._examples, 1)
+        code = self.code(too_small) if is_late else None
+        return Tensor(spec, name, macro, sizes, example, shape, capacity, found, code)
 
 
-def _example(symbol: Symbol) -> int:
-    return max(symbol.low, 1) if symbol.high is None else symbol.high
+def _planned(size: int | str, place: int) -> str:
+    return str(size) if isinstance(size, int) else f"sizes[{place}]"

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import re
 import shlex
 from collections.abc import Iterable, Mapping
-from importlib import resources
 
-import jinja2
-
+from ferrule.arith import Analyzer, simplify, size_of, substitute_sizes
+from ferrule.codegen.entry import EntryPoints
 from ferrule.codegen.expressions import Needs
 from ferrule.codegen.functions import FunctionWriter
-from ferrule.codegen.interface import Interface, life_cycle, outside_sources
+from ferrule.codegen.interface import Interface, Port, outside_sources
 from ferrule.codegen.linkage import Linkage, Weights
 from ferrule.codegen.standalone import weights
-from ferrule.codegen.standalone.entry import Entry
+from ferrule.codegen.standalone.entry import Entry, example_size
 from ferrule.codegen.standalone.settings import Settings
 from ferrule.codegen.standalone.stack import stack_bytes
-from ferrule.codegen.standalone.state import StateEntry
-from ferrule.codegen.syntax import c_string, comment, fitted, wrapped
+from ferrule.codegen.standalone.typed import Templates, csrc_text
 from ferrule.codegen.units import unit_text
-from ferrule.ir import MAIN, Module
-from ferrule.runtime.formats import WEIGHTS_OFFSET, WeightFile
+from ferrule.ir import MAIN, Module, as_expr
+from ferrule.runtime.formats import WeightFile
 from ferrule.runtime.state import State
 from ferrule.target import Target
 from ferrule.target.embedded import is_microcontroller
@@ -37,8 +36,7 @@ _CAN_BUILD_POOL = (
     "    defined(__GNUC__) && __STDC_VERSION__ >= 201112L"
 )
 _CORTEX_M_HEADERS = (("mve", "ferrule_helium.h"), ("dsp", "ferrule_dsp.h"))
-_LONGEST_MESSAGE = 1000
-"""Characters, so that a string stays within the 4,095 bytes that C99 promises."""
+_EXAMPLE_CAPACITY = 1 << 16
 
 
 class Folder:
@@ -51,16 +49,22 @@ class Folder:
         self._interface, self._libraries = Interface(linkage, state), dict[str, None]()
         self._kernels = self._kernel_file()
         self._needs = Needs(libraries=self._libraries)
-        writer = FunctionWriter(linkage, self._interface.routine, self._needs)
-        writer.spell.name(self._interface.arena)  # Before a tensor or a size can take its name.
-        self._main = writer.definition()
-        self.entry = Entry(self._interface, writer, settings)
-        self._stream = (
-            StateEntry(self.entry, self._interface, writer.spell) if state.tensors else None
-        )
-        if linkage.units:
-            self.entry.arena_alignment = 64
-        self.stack_bytes = stack_bytes(linkage)
+        self._states = len(linkage.units) * any(u.setup or u.teardown for u in linkage.units)
+        self._entry_points = self._write_entry_points()
+        self.stack_bytes = stack_bytes(linkage, self._interface)
+        # C has no array of no elements, and an empty arena would look like a failure.
+        most = Analyzer().interval(self._interface.arena.shape[0])[1]
+        self.arena_bytes = max(int(most), 1) if math.isfinite(most) else None
+
+    def _write_entry_points(self) -> list[str]:
+        entry = EntryPoints(self.linkage, self._interface, self._needs)
+        definitions = [entry.run()]
+        if self._interface.symbols:
+            definitions.append(entry.plan())
+        if self._states:
+            definitions.append(entry.life_cycle())
+        definitions.append(entry.fault_text())
+        return [line for definition in definitions for line in (*definition, "")]
 
     @property
     def command(self) -> str:
@@ -76,13 +80,9 @@ class Folder:
     def files(self, blob: WeightFile) -> Mapping[str, Iterable[str]]:
         """The lines of each text file. `blob` is the weights, as they would lie in a file."""
         linkage, name = self.linkage, self._settings.name
-        values = self._template_values(blob)
-
-        def render(template: str) -> str:
-            return "\n".join(fitted(_templates().get_template(template).render(values).split("\n")))
-
-        includes = [f"{name}.h", *self._includes()]
-        definitions = [*self._main, "", render("entry.c.jinja")]
+        render = self._templates(blob).render
+        includes = [*dict.fromkeys([f"{name}.h", "ferrule_context.h", *self._includes()])]
+        definitions = [*self._entry_points, render("entry.c.jinja")]
         texts = {
             f"{name}.h": render("header.h.jinja"),
             f"{name}.c": unit_text(linkage, self._needs, includes, definitions),
@@ -123,40 +123,32 @@ class Folder:
                 lines += [*[""] * bool(lines), *definition]
         return unit_text(self.linkage, needs, self._includes(), lines)
 
-    def _template_values(self, blob: WeightFile) -> dict[str, object]:
+    def _templates(self, blob: WeightFile) -> Templates:
         settings, linkage, interface = self._settings, self.linkage, self._interface
         name, target = settings.name, settings.target
-        has_states = any(unit.setup or unit.teardown for unit in linkage.units)
-        heads = f"static int {name}_setup", f"static void {name}_teardown"
-        codes = {}
-        if settings.weight_file:
-            codes["weights"] = interface.code(f"the weights are not all of this {name}.weights")
-        if settings.allocator:
-            codes["allocator"] = interface.code("the options lack allocate or release")
         macros = FEATURE_MACROS.get(target.arch, {})
         needed = [f"__{target.arch}__"] * (target.arch != "generic")
         needed += [macros[f] for f in sorted(target.features & _RELIED_ON) if f in macros]
-        return {
-            **vars(settings),
-            "NAME": name.upper(),
-            "entry": self.entry,
-            "stream": self._stream,
-            "main": interface.routine,
-            "command": self.command,
-            "stack_bytes": self.stack_bytes,
-            "states": len(linkage.units) * has_states,
-            "blocks": linkage.heap_blocks,
-            "stateful": settings.threads > 1 or bool(codes) or has_states,
-            "life_cycle": life_cycle(linkage, interface, *heads) if has_states else [],
-            "codes": codes,
-            "errors": [str(fault)[:_LONGEST_MESSAGE] for fault in interface.faults],
-            "declarations": list(weights.declarations(linkage)),
-            "macros": needed,
-            "blob_header": list(blob.header().rstrip(b"\0")),
-            "digest": blob.digest,
-            "blob_offset": WEIGHTS_OFFSET,
-            "blob_bytes": WEIGHTS_OFFSET + blob.size,
-        }
+        codes = len(interface.faults)
+        return Templates(
+            Entry(interface.signature(), linkage.names, codes + 1, _example_elements(interface)),
+            settings,
+            blob,
+            blocks=linkage.heap_blocks,
+            states=self._states,
+            blob_name=f"{name}.weights",
+            library=None,
+            api="",
+            core=f"{name}_",
+            run_model=interface.routine.name,
+            needs_context=interface.routine.needs_context,
+            arena_bytes=self.arena_bytes,
+            arena_alignment=64 if weights.has_caches(target) or linkage.units else 8,
+            command=self.command,
+            stack_bytes=self.stack_bytes,
+            declarations=list(weights.declarations(linkage)),
+            macros=needed,
+        )
 
 
 def _helpers(target: Target) -> str:
@@ -167,22 +159,18 @@ def _helpers(target: Target) -> str:
     return next(headers, "ferrule_cortex_m.h")
 
 
-def _templates() -> jinja2.Environment:
-    folder = resources.files("ferrule") / "codegen" / "standalone" / "templates"
-    environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: (folder / name).read_text()),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["c_string"] = c_string
-    environment.filters["comment"] = lambda text, indent="": "\n".join(comment(text, indent))
-    environment.globals["call"] = lambda *parts: "\n".join(wrapped(*parts))
-    return environment
+def _example_elements(interface: Interface) -> list[int]:
+    """How many the example makes room for, in each input and output."""
+    sizes = {s: as_expr(example_size(s.low, s.high)) for s in interface.symbols}
 
+    def elements(port: Port) -> int:
+        if port.found_shape is not None:
+            return _EXAMPLE_CAPACITY
+        count = simplify(substitute_sizes(as_expr(size_of(port.shape)), sizes))
+        assert isinstance(count, int)
+        return max(count, 1)
 
-def _csrc(name: str) -> str:
-    return (resources.files("ferrule") / "csrc" / name).read_text()
+    return [elements(port) for port in interface.inputs + interface.outputs]
 
 
 def _pool(name: str) -> dict[str, str]:
@@ -192,13 +180,16 @@ def _pool(name: str) -> dict[str, str]:
         text = text.replace("ferrule_pool", f"{name}_pool").replace('"pool.h"', f'"{name}_pool.h"')
         return text.replace("FERRULE_POOL", f"{name.upper()}_POOL")
 
+    source = re.sub(
+        r'#include "ferrule_platform.h".*\n',
+        lambda _: csrc_text("ferrule_platform.h"),
+        csrc_text("pool.c"),
+    )
     has_pool = f"{name.upper()}_HAS_POOL"
     test = f"{_CAN_BUILD_POOL} && !defined({name.upper()}_NO_POOL)"
     return {
-        f"{name}_pool.h": f"#if {test}\n#define {has_pool}\n#endif\n\n{own(_csrc('pool.h'))}",
-        f"{name}_pool.c": (
-            f"#if {test}\n{own(_csrc('pool.c'))}#else\ntypedef int {name}_pool;\n#endif\n"
-        ),
+        f"{name}_pool.h": f"#if {test}\n#define {has_pool}\n#endif\n\n{own(csrc_text('pool.h'))}",
+        f"{name}_pool.c": (f"#if {test}\n{own(source)}#else\ntypedef int {name}_pool;\n#endif\n"),
     }
 
 
@@ -209,6 +200,6 @@ def _support(texts: Iterable[str]) -> dict[str, str]:
     while pending:
         for name in re.findall(r'^#include "(ferrule_\w+\.h)"', pending.pop(), re.MULTILINE):
             if name not in found:
-                found[name] = _csrc(name)
+                found[name] = csrc_text(name)
                 pending.append(found[name])
     return found

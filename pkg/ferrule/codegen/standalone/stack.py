@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from ferrule.arith import estimate
+from ferrule.codegen.interface import Interface
 from ferrule.codegen.linkage import Linkage
 from ferrule.ir import (
     MAIN,
@@ -28,7 +29,7 @@ _SPILLS = 2
 """Unrolling keeps several copies of a value alive."""
 
 
-def stack_bytes(linkage: Linkage) -> int:
+def stack_bytes(linkage: Linkage, interface: Interface) -> int:
     """The deepest chain of calls, if no variable had a register or shared its place."""
     needs: dict[str, int] = {}
     for name, routine in linkage.routines.items():
@@ -38,7 +39,10 @@ def stack_bytes(linkage: Linkage) -> int:
         callees = (needs[node.name] for node in nodes if isinstance(node, GlobalVar))
         frames = 1 + (routine.parts.depth if routine.parts else 0)
         needs[name] = frames * _FRAME + _SPILLS * own + max(callees, default=0)
-    return needs[MAIN] + _LEAVES
+    # A typed function gathers sizes and tensors in arrays, and a step also holds a plan.
+    arrays = len(interface.symbols + interface.spares)
+    arrays += len(interface.inputs) + sum(2 + len(port.shape) for port in interface.outputs)
+    return needs[MAIN] + _WORD * arrays + _LEAVES
 
 
 def _defined_bytes(node: Node) -> int:

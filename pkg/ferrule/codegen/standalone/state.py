@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ferrule.codegen.expressions import Expressions
-from ferrule.codegen.interface import Interface
 from ferrule.codegen.standalone.entry import Entry, Tensor
-from ferrule.ir import INDEX, Var
 from ferrule.runtime.state import StateSize, StateTensor
 
 
@@ -68,43 +65,42 @@ class Condition:
 class StateEntry:
     """The members of the struct, and the arguments of a step. In C, `own` points to it."""
 
-    def __init__(self, entry: Entry, interface: Interface, spell: Expressions) -> None:
-        state, self._entry, self._spell = interface.state, entry, spell
-        self.own, self.next = self._fresh("stream"), self._fresh("next")
+    def __init__(self, entry: Entry) -> None:
+        state, self._entry = entry.signature.state, entry
+        self.own, self.next = entry.fresh("stream"), entry.fresh("next")
         held = {state.switch, *(tensor.input for tensor in state.tensors)}
         taken = {tensor.output for tensor in state.tensors}
         self.inputs = [x for i, x in enumerate(entry.inputs) if i not in held]
         self.outputs = [y for i, y in enumerate(entry.outputs) if i not in taken]
-        own = {size.symbol for size in state.sizes if size.follows != size.symbol}
-        self.dimensions = [d for number, d in enumerate(entry.dimensions) if number not in own]
+        own = {entry.by_symbol[size.symbol] for size in state.sizes if size.follows != size.symbol}
+        self.dimensions = [d for d in entry.dimensions if d not in own]
         self._sizes = {size.symbol: self._size(size) for size in state.sizes}
         self.sizes = list(self._sizes.values())
-        self.tensors = [self._held(tensor, interface) for tensor in state.tensors]
-        self.conditions = self._conditions(state.tensors, interface)
+        self.tensors = [self._held(tensor) for tensor in state.tensors]
+        self.conditions = self._conditions(state.tensors)
         self.spares = [self._spare(length) for length in state.lengths]
         self.members = {h.input.name: h.input.name for h in self.tensors}
         """For each of the model's tensors that is state, the member that stands for it."""
         self.members |= {h.output.name: h.next or h.input.name for h in self.tensors}
-        examples = [d.example for d in entry.dimensions]
         firsts = {
-            s.symbol: s.first if s.follows is None else examples[s.follows] for s in state.sizes
+            entry.by_symbol[size.symbol]: (
+                size.first if size.follows is None else entry.by_symbol[size.follows].example
+            )
+            for size in state.sizes
         }
-        self.first_sizes = [firsts.get(number, size) for number, size in enumerate(examples)]
+        self.first_sizes = [firsts.get(d, d.example) for d in entry.dimensions]
         """All the open sizes in the example's step."""
         self.switch = None if state.switch is None else entry.inputs[state.switch]
         self.can_truncate = len(state.caches) == len(state.tensors)
-        self.full = interface.code("the state has no room for these sizes")
-        self.misfit = interface.code("the sizes of this step do not fit those of the state")
-        self.too_long = interface.code("the state has fewer tokens than it is to keep")
-
-    def _fresh(self, name: str) -> str:
-        return self._spell.name(Var(name, INDEX))
+        self.full = entry.code("the state has no room for these sizes")
+        self.misfit = entry.code("the sizes of this step do not fit those of the state")
+        self.too_long = entry.code("the state has fewer tokens than it is to keep")
 
     def _size(self, size: StateSize) -> Size:
-        dimensions = self._entry.dimensions
+        dimensions = self._entry.by_symbol
         own = dimensions[size.symbol]
         first = str(size.first) if size.follows is None else dimensions[size.follows].name
-        most = self._fresh(f"most_{own.name}") if own.high is None else None
+        most = self._entry.fresh(f"most_{own.name}") if own.high is None else None
         return Size(
             own.name,
             None if size.follows == size.symbol else first,
@@ -114,22 +110,25 @@ class StateEntry:
             max(d.example for d in dimensions) * 2,
         )
 
-    def _held(self, tensor: StateTensor, interface: Interface) -> Held:
+    def _held(self, tensor: StateTensor) -> Held:
         x, y = self._entry.inputs[tensor.input], self._entry.outputs[tensor.output]
-        axes = list(zip(tensor.symbols, interface.inputs[tensor.input].shape, strict=True))
+        axes = list(zip(tensor.symbols, x.spec.shape, strict=True))
         rooms = [str(n) if s is None else self._sizes[s].room for s, n in axes]
         sizes = [str(n) if s is None else f"{self.own}->{self._sizes[s].name}" for s, n in axes]
         axis = tensor.axis or 0
         stride = sizes if tensor.axis is None else [rooms[axis], *sizes[axis + 1 :]]
-        next_ = None if tensor.is_cache else self._fresh(f"next_{x.name}")
+        next_ = None if tensor.is_cache else self._entry.fresh(f"next_{x.name}")
         return Held(x, y, next_, *map(_product, (rooms, sizes[:axis], sizes[axis:], stride)))
 
-    def _conditions(self, tensors: Sequence[StateTensor], interface: Interface) -> list[Condition]:
+    def _conditions(self, tensors: Sequence[StateTensor]) -> list[Condition]:
         """Those that are known before the run come first."""
         found: dict[tuple[str, int | str], Condition] = {}
         settled, positions = set[int](), {number: i for i, number in enumerate(self._sizes)}
         for tensor in sorted(tensors, key=lambda t: self._entry.outputs[t.output].code or 0):
-            y, shape = self._entry.outputs[tensor.output], interface.inputs[tensor.input].shape
+            y, shape = (
+                self._entry.outputs[tensor.output],
+                self._entry.inputs[tensor.input].spec.shape,
+            )
             for axis, (symbol, fixed) in enumerate(zip(tensor.symbols, shape, strict=True)):
                 is_late = y.code is not None
                 value = f"{y.shape}[{axis}]" if is_late else y.sizes[axis]

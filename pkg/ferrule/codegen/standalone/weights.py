@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ferrule.codegen.linkage import WEIGHT_ALIGNMENT, Linkage, Weights, needs_bits
+from ferrule.codegen.linkage import Linkage, Weights, needs_bits
 from ferrule.codegen.standalone.settings import Settings
+from ferrule.codegen.storage import WEIGHT_ALIGNMENT
 from ferrule.codegen.syntax import c_literal
 from ferrule.ir import Array, DType, Module, PoolEntry, literal, show
 from ferrule.target import Target
