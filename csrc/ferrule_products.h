@@ -21,9 +21,29 @@
         return total;                                                                              \
     }
 
+/* dot_u8 for weights whose sums cannot pass 16 bits, in one word or in two words together. The ones
+ * that widen those sums are read from memory, as a tile has no register left for them. */
+#define FERRULE_BOUNDED_DOTS(V, words)                                                             \
+    FERRULE_INLINE words V##_dot_bounded(words total, words a, words w) {                          \
+        words sums;                                                                                \
+        __asm__("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"                \
+                : "+v"(total), "=&v"(sums) : "v"(a), "v"(w), "m"(V##_ones));                       \
+        return total;                                                                              \
+    }                                                                                              \
+    FERRULE_INLINE words V##_dot_bounded_twice(words total, words a, words b, words v, words w) {  \
+        words sums, more;                                                                          \
+        __asm__("vpmaddubsw %5, %3, %1\n\tvpmaddubsw %6, %4, %2\n\tvpaddw %2, %1, %1\n\t"          \
+                "vpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"                                         \
+                : "+v"(total), "=&v"(sums), "=&v"(more)                                            \
+                : "v"(a), "v"(b), "v"(v), "v"(w), "m"(V##_ones));                                  \
+        return total;                                                                              \
+    }
+
 /* Before VNNI, the product of bytes saturates at 16 bits. Weights of 4 bits cannot make it, so
- * dot_nibbles keeps two sums of 16 bits in a lane. Any others are multiplied as halves. */
-#define FERRULE_DOTS_WITHOUT_VNNI(V, bytes)                                                        \
+ * dot_nibbles keeps two sums of 16 bits in a lane. Unknown weights are multiplied as halves. */
+#define FERRULE_DOTS_WITHOUT_VNNI(V, bytes, ...)                                                   \
+    __attribute__((unused)) static const ferrule_words_##bytes V##_ones = {__VA_ARGS__};           \
+    FERRULE_BOUNDED_DOTS(V, ferrule_words_##bytes)                                                 \
     FERRULE_DOT_IN_TWO(V##_dot_i16, bytes, "vpmaddwd", "vpaddd")                                   \
     FERRULE_DOT_IN_TWO(V##_dot_nibbles, bytes, "vpmaddubsw", "vpaddw")                             \
     FERRULE_INLINE ferrule_words_##bytes V##_add_halves(ferrule_words_##bytes x) {                 \
@@ -36,6 +56,8 @@
         __asm__("vpmovsxbw %1, %0" : "=v"(halves) : "m"(*(memory *)from));                         \
         return halves;                                                                             \
     }
+
+#define FERRULE_EIGHT_ONES 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001
 
 #define FERRULE_DOT_BY_HALVES(V, bytes)                                                            \
     FERRULE_INLINE ferrule_words_##bytes V##_dot_u8(                                               \
@@ -50,7 +72,7 @@
     }
 
 #if defined(__AVX512BW__)
-FERRULE_DOTS_WITHOUT_VNNI(i32x16, 64)
+FERRULE_DOTS_WITHOUT_VNNI(i32x16, 64, FERRULE_EIGHT_ONES, FERRULE_EIGHT_ONES)
 #endif
 #if defined(__AVX512VNNI__)
 FERRULE_DOT_BY_INSTRUCTION(i32x16_dot_u8, ferrule_words_64, 64, "vpdpbusd", "v")
@@ -62,7 +84,7 @@ FERRULE_DOT_BY_INSTRUCTION(f32x16_dot_bf16, ferrule_f32_64, 64, "vdpbf16ps", "v"
 #endif
 
 #if defined(__AVX2__)
-FERRULE_DOTS_WITHOUT_VNNI(i32x8, 32)
+FERRULE_DOTS_WITHOUT_VNNI(i32x8, 32, FERRULE_EIGHT_ONES)
 #endif
 #if defined(__AVXVNNI__)
 FERRULE_DOT_BY_INSTRUCTION(i32x8_dot_u8, ferrule_words_32, 32, "%{vex%} vpdpbusd", "x")

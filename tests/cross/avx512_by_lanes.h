@@ -37,6 +37,18 @@ HELPER words i32x16_add_halves(words x) {
     return i32x16_dot_i16((words){0}, x, (words){0} + 0x10001);
 }
 
+HELPER halves saturated_pairs(words a, words w) { /* vpmaddubsw */
+    return (halves)i32x16_dot_nibbles((words){0}, w, a);
+}
+
+HELPER words i32x16_dot_bounded(words total, words a, words w) {
+    return total + i32x16_add_halves((words)saturated_pairs(a, w));
+}
+
+HELPER words i32x16_dot_bounded_twice(words total, words a, words b, words v, words w) {
+    return total + i32x16_add_halves((words)(saturated_pairs(a, v) + saturated_pairs(b, w)));
+}
+
 HELPER words i32x16_load_pairs(const int16_t *from) { /* vpmovsxbw */
     halves wide;
     EACH(32) wide[i] = ((const int8_t *)from)[i];

@@ -21,7 +21,7 @@ from ferrule.ops.quantization import center
 from ferrule.target import NAMED_TARGETS
 from ferrule.tools.interpreter import interpret
 from support.exports import build, run_standalone
-from support.graphs import assert_close, draw, inputs_for, module_of
+from support.graphs import assert_close, inputs_for, module_of
 from support.narrow_weights import (
     bfloat16_case,
     blockwise_module,
@@ -55,7 +55,7 @@ def check(tmp_path, monkeypatch):
             patch.setattr(folders, "_RELIED_ON", frozenset())
             emulated = dataclasses.replace(target, flags=("-march=x86-64-v3", "-Wno-psabi"))
             header = Path(__file__).with_name("avx512_by_lanes.h")
-            results = run("-O0", "-include", header, target=emulated)
+            results = run("-O0", "-D_GNU_SOURCE", "-include", header, target=emulated)
         fr.export_c(*run.args[::2], name="net", target=target, **run.keywords)
         build(tmp_path, "-shared", "-fPIC", "-o", "real.so")
         return results, "objdump", "real.so"
@@ -95,11 +95,15 @@ def test_int8_activations(check, name, instruction, rows):
 
 
 @pytest.mark.parametrize(
-    ("name", "instruction"), [("avx512", "vpmaddwd"), ("avx512vnni", "vpdpbusd")]
+    ("name", "instruction"), [("avx512", "vpmaddubsw"), ("avx512vnni", "vpdpbusd")]
 )
 def test_exact_bytes(check, name, instruction):
-    x, weights = ir.tensor("x", d.i8, (9, 70)), ir.constant(draw((70, 37), np.int8) * 2)
-    module = module_of([x], ops.matmul(center(x, 3), center(weights, 0)))
+    x, normal = ir.tensor("x", d.i8, (9, 70)), np.random.default_rng(0).normal(size=(70, 37))
+    # Without VNNI, the larger the weights, the more instructions their products take.
+    weights = [
+        ir.constant((normal * spread).clip(-128, 127).astype(np.int8)) for spread in (18, 35, 99)
+    ]
+    module = module_of([x], *(ops.matmul(center(x, 3), center(w, 0)) for w in weights))
     check(name, module, functools.partial(interpret, module), instruction)
 
 

@@ -1,13 +1,18 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
 import ferrule as fr
 from ferrule import ir, ops
 from ferrule.ir.dtypes import i8, u8
+from ferrule.kernels.products import DOT_U8
+from ferrule.kernels.saturation import with_excess, without_excess
+from ferrule.kernels.tiling import Tile
 from ferrule.ops.quantization import center
 from ferrule.tools.interpreter import interpret
 from support.graphs import check, draw, module_of, run
-from support.stages import kernels
+from support.stages import after, kernels
 from support.targets import BASELINE, NARROW, NATIVE, PORTABLE, on
 
 
@@ -45,6 +50,94 @@ def test_products_are_exact(left, right, target):
     check(module, arrays, target=target)
 
 
+def check_exact(params, results, arrays, target):
+    module = module_of(params, *results)
+    assert not any({"matmul", "conv"} & set(kernel) for kernel in kernels(module, target))
+    check(module, *arrays, target=target)
+
+
+@on(
+    NATIVE,
+    pytest.param(NARROW, marks=pytest.mark.slow),
+    pytest.param(PORTABLE, marks=pytest.mark.slow),
+)
+def test_both_operands_may_be_fed(target):
+    m, k = ir.Symbol("m"), ir.Symbol("k")
+    types = {
+        "a": (i8, (2, m, k)),
+        "b": (u8, (2, k, 19)),
+        "by_row": (i8, (2, m, 1)),
+        "by_column": (u8, (1, 1, 19)),
+        "x": (u8, (1, 6, 5, 5)),
+        "w": (u8, (6, 3, 3, 3)),
+        "by_filter": (u8, (6, 1, 1, 1)),
+    }
+    a, b, by_row, by_column, x, w, by_filter = params = [ir.tensor(n, *t) for n, t in types.items()]
+    window = ops.Window.of((3, 3), padding=1)
+    results = (
+        ops.matmul(center(a, by_row), center(b, by_column)),
+        ops.matmul(centered(ir.constant(extreme_bytes((3, 5), i8)), 4), centered(x, 9)),
+        ops.conv(centered(x, 77), center(w, by_filter), window, groups=2),
+        ops.conv(centered(x, 5), centered(ops.slice_axis(w, 1, 0, 1), 200), window, groups=6),
+    )
+    shapes = [[{m: 9, k: 11}.get(size, size) for size in param.shape] for param in params]
+    arrays = [extreme_bytes(shape, p.dtype, 2) for shape, p in zip(shapes, params, strict=True)]
+    check_exact(params, results, [arrays], target)
+
+
+@on(NATIVE, pytest.param(NARROW, marks=pytest.mark.slow))
+def test_small_groups_and_several_filters_a_channel(target):
+    x, window = ir.tensor("x", u8, (1, 12, 5, 6)), ops.Window.of((3, 3), padding=1)
+    results = [
+        ops.conv(centered(x, 3), centered(ir.constant(weights), 9), window, groups=groups)
+        for groups, filters in [(6, 12), (4, 36), (12, 24)]
+        for weights in [extreme_bytes((filters, 12 // groups, 3, 3), u8, 1)]
+    ]
+    check_exact([x], results, [[extreme_bytes(x.shape, u8)]], target)
+
+
+def spread_bytes(shape, deviation):
+    """Normal weights, with a few whole words that are as large as can be."""
+    rng = np.random.default_rng(0)
+    weights = np.clip(rng.normal(0, deviation, shape), -128, 127).astype(np.int8)
+    weights[:8, 1], weights[-8:, -1] = 127, -128
+    return weights
+
+
+@pytest.mark.parametrize("words", [1, 2])
+def test_weights_that_are_cut_back_cannot_saturate_and_lose_nothing(words):
+    weights = np.stack([spread_bytes((24, 21), 60), spread_bytes((24, 21), 20)])
+    kept, excess = without_excess(DOT_U8.pack(weights), 8, words)
+    np.testing.assert_array_equal(with_excess(DOT_U8.unpack(kept), excess), weights)
+    steps = DOT_U8.unpack(kept).swapaxes(1, 2).reshape(-1, words, 2, 2)
+    for halves in (steps, excess.words.view(np.int8).astype(int).reshape(-1, 1, 2, 2)):
+        assert 255 * halves.clip(min=0).sum((1, 3)).max() < 2**15
+        assert 255 * halves.clip(max=0).sum((1, 3)).min() >= -(2**15)
+
+
+@pytest.mark.skipif("avx2" not in NARROW.features, reason="needs AVX2")
+def test_the_saturating_instruction_is_exact():
+    target = dataclasses.replace(NARROW, l2_bytes=16384)  # The deepest products then have stages.
+    a, x = ir.tensor("a", u8, (ir.Symbol("m"), 1032)), ir.tensor("x", u8, (1, 32, 5, 5))
+    window, results = ops.Window.of((3, 3), padding=1, dilations=(1, 2)), []
+    for deviation, groups in [(15, 1), (40, 2)]:
+        results.append(
+            ops.matmul(center(a, 7), center(ir.constant(spread_bytes((1032, 21), deviation)), 0))
+        )
+        filters = spread_bytes((288 // groups, 22), deviation).T.reshape(22, -1, 3, 3)
+        results.append(
+            ops.conv(center(x, 255), center(ir.constant(filters), 0), window, groups=groups)
+        )
+    selected = after("select_kernels", module_of([a, x], *results), target)
+    tiles = [node for node in ir.post_order(selected) if isinstance(node, Tile)]
+    assert {tile.instruction for tile in tiles} == {"dot_bounded", "dot_bounded_twice"}
+    feeds = [
+        [make(shape, u8) for shape in [(9, 1032), x.shape]]
+        for make in (extreme_bytes, lambda shape, _: np.full(shape, 255, np.uint8))
+    ]
+    check_exact([a, x], results, feeds, target)
+
+
 def quantize(x, scale, zero, dtype):
     return ops.quantize(x, ir.constant(scale, ir.f32), ir.constant(zero, dtype))
 
@@ -70,11 +163,11 @@ def test_quantising_alone_is_exact(dtype, target):
 def test_requantising_is_exact_at_ties(target):
     levels = np.arange(256, dtype=np.uint8)
     x, results, wanted = ir.tensor("x", u8, levels.shape), [], []
-    for before, after, zero in np.float32([(5, 6, 0), (0.3, 0.6, 7), (7, 14, 128), (3, 3, 9)]):
+    for before, step, zero in np.float32([(5, 6, 0), (0.3, 0.6, 7), (7, 14, 128), (3, 3, 9)]):
         real, known = dequantize(x, before, zero), (levels - zero) * before
         for value, array in ((real, known), (ops.relu(real + real), np.maximum(2 * known, 0))):
-            results.append(quantize(value, after, zero, u8))
-            wanted.append(np.clip(np.rint(array / after) + zero, 0, 255).astype(np.uint8))
+            results.append(quantize(value, step, zero, u8))
+            wanted.append(np.clip(np.rint(array / step) + zero, 0, 255).astype(np.uint8))
     actual = run(fr.compile(module_of([x], *results), target=target), [levels])
     np.testing.assert_array_equal(actual, wanted)
     assert actual[0][[3, 9, 15, 27, 51, 63]].tolist() == [2, 8, 12, 22, 42, 52]

@@ -10,7 +10,7 @@ Panels of narrow weights are widened into scratch memory, a stage at a time, for
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from ferrule.arith import ceil_div, estimate, larger, simplify, size_of, smaller
@@ -21,6 +21,7 @@ from ferrule.kernels.depth import DepthLoop, prefetch_pace
 from ferrule.kernels.encoding import EncodedPanels
 from ferrule.kernels.loops import chunks, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
+from ferrule.kernels.saturation import Excess
 from ferrule.kernels.tile import Accumulators
 from ferrule.kernels.tiling import CACHE_LINE, Blocking, Left, Tile, choose_blocking, depth_limit
 
@@ -44,6 +45,11 @@ class Rows(Protocol):
 
         Inside them it gives the depth within the stage, and the element there for each `m`.
         """
+
+    def anywhere(
+        self, batch: Shape, row: Callable[[Dim], Dim], height: int
+    ) -> Callable[[Dim, Dim], Expr]:
+        """The element at any depth `k` of a tile's `m`th row, given `k` and `m`."""
 
 
 @dataclass(frozen=True)
@@ -70,8 +76,9 @@ class Contraction:
         left: Rows,
         right: Operand | EncodedPanels,
         tile: Tile,
+        excess: Excess[Operand] | None = None,
     ) -> None:
-        self._b, self._result, self._left = b, result, left
+        self._b, self._result, self._left, self._excess = b, result, left, excess
         self._encoded = right if isinstance(right, EncodedPanels) else None
         packed = self._packed = right.codes if isinstance(right, EncodedPanels) else right
         self._fields = self._encoded.encoding.fields if self._encoded else 1
@@ -171,8 +178,7 @@ class Contraction:
         if not overhangs:
             self._prefetch_results(task, row, height)
         loop = self._with_prefetch(DepthLoop(b, acc.tile, unrolls=not overhangs), task, t)
-        for k, left in self._left.steps(loop, task.batch, row, task.stage, self._limit):
-            acc.multiply_add(left, task.weights.part((k,)))
+        self._multiply(acc, loop, task, row)
         if partial is not None:
             with b.when(task.stage < self._stages - 1):
                 for m, n, value in acc.drain():
@@ -196,6 +202,21 @@ class Contraction:
             if ragged:
                 with b.otherwise():
                     write(acc.drain_by_row(), partly=True)
+
+    def _multiply(
+        self, acc: Accumulators, loop: DepthLoop, task: _Task, row: Callable[[Dim], Dim]
+    ) -> None:
+        """Adds the products of one stage, and with the last, those of any excess."""
+        for k, left in self._left.steps(loop, task.batch, row, task.stage, self._limit):
+            if acc.tile.product.words == 1:
+                acc.multiply_add(left, task.weights.part((k,)))
+            else:
+                acc.multiply_add_two(left, [task.weights.part((k + i,)) for i in range(2)])
+        if self._excess is not None:
+            own = replace(self._excess, starts=self._excess.starts.part(task.batch))
+            with self._b.when(as_expr(task.stage) >= self._stages - 1):
+                elements = self._left.anywhere(task.batch, row, acc.tile.rows)
+                acc.add_excess(elements, own, task.panel * acc.tile.vectors)
 
     def _prefetch_results(self, task: _Task, row: Callable[[Dim], Dim], height: int) -> None:
         """A tile's rows are too short and far apart for the CPU to see them coming."""

@@ -46,14 +46,18 @@ class DepthLoop:
         return replace(self, ahead=self.b.pointer("ahead", start), pace=pace)
 
     def steps(self, name: str, length: Dim, *, done: Dim = 0) -> Iterator[Dim]:
-        """Gives the index inside loops over `length` steps, which follow `done` of this tile's."""
+        """Gives the index inside loops over `length` steps, which follow `done` of this tile's.
+
+        An instruction that takes two steps at once gets the index of the first.
+        """
+        words = self.tile.product.words
         b, products = self.b, self.tile.rows * self.tile.vectors
         sizes = (n for n, most in _MOST_PRODUCTS.items() if self.unrolls and n * products <= most)
-        turn = next((n for n in sizes if self.tile.lanes > 1 and simplify(length % n) == 0), 1)
+        turn = next((n for n in sizes if self.tile.lanes > 1 and simplify(length % n) == 0), words)
         with b.loop(name, length // turn) as outer:
             self._prefetch(done + outer * turn, turn)
-            with b.unrolled("step", turn) as step:
-                yield outer * turn + step
+            with b.unrolled("step", turn // words) as step:
+                yield outer * turn + step * words
 
     def _prefetch(self, first: Dim, steps: int) -> None:
         if self.ahead is None:

@@ -21,6 +21,7 @@ from ferrule.kernels.operands import KernelBuilder, Operand
 from ferrule.kernels.window import Window, spatial_names
 
 Steps = Iterator[tuple[Dim, Callable[[Dim], Expr]]]
+Elements = Callable[[Dim, Dim], Expr]
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class MatrixRows:
         length = chunk_length(total, stage, depth) if total != 0 else 0
         for k in loop.steps("k", length):
             yield k, functools.partial(self._element, batch, row, stage * depth + k)
+
+    def anywhere(self, batch: Shape, row: Callable[[Dim], Dim], height: int) -> Elements:
+        """See `Rows`."""
+        return functools.partial(self._element, batch, row)
 
     def _element(self, batch: Shape, row: Callable[[Dim], Dim], k: Dim, m: Dim) -> Expr:
         return self.x[(*batch, row(m), k)]
@@ -85,17 +90,8 @@ class WindowRows:
         self, loop: DepthLoop, batch: Shape, row: Callable[[Dim], Dim], stage: Dim, limit: int
     ) -> Steps:
         """See `Rows`."""
-        b, x, window, height = self.b, self.x, self.window, loop.tile.rows
-        (group,), spatial = batch, x.shape[1:-1]
-        pointer = x.address((0,) * len(x.shape)).type
-        corners = b.local("corner", pointer, height)
-        origins = [b.local(name, INDEX, height) for name in spatial_names("i", window.rank)]
-        with b.unrolled("m", height) as m:
-            n, *place = unflatten(row(m), (x.shape[0], *window.output_shape(spatial)))
-            origin = [window.source(axis, at, 0) for axis, at in enumerate(place)]
-            b.store(corners, m, x.address((n, *origin, group * self.channels)))
-            for saved, at in zip(origins, origin, strict=True):
-                b.store(saved, m, at)
+        b, x, window = self.b, self.x, self.window
+        corners, origins = self._corners(batch, row, loop.tile.rows)
         split = self._staged_axes(limit)
         sizes, run = list(window.sizes[split:]), self.channels
         if sizes and self._last_taps_adjoin():
@@ -107,6 +103,35 @@ class WindowRows:
                 done = flat_index(tuple(sizes), inner) * run
                 for c in loop.steps("c", run, done=done):
                     yield done + c, functools.partial(_element, rows, shift + c * x.stride(-1))
+
+    def anywhere(self, batch: Shape, row: Callable[[Dim], Dim], height: int) -> Elements:
+        """See `Rows`. The window must have no padding."""
+        x, window, (corners, _) = self.x, self.window, self._corners(batch, row, height)
+        assert not window.is_padded
+
+        def element(k: Dim, m: Dim) -> Expr:
+            *tap, channel = unflatten(k, (*window.sizes, self.channels))
+            moves = (at * window.dilations[a] * x.stride(1 + a) for a, at in enumerate(tap))
+            return _element(corners, sum(moves, channel * x.stride(-1)), m)
+
+        return element
+
+    def _corners(
+        self, batch: Shape, row: Callable[[Dim], Dim], height: int
+    ) -> tuple[Buffer, list[Buffer]]:
+        """For each row, the address of the cell under the first tap, and its place on each axis."""
+        b, x, window = self.b, self.x, self.window
+        (group,), spatial = batch, x.shape[1:-1]
+        pointer = x.address((0,) * len(x.shape)).type
+        corners = b.local("corner", pointer, height)
+        origins = [b.local(name, INDEX, height) for name in spatial_names("i", window.rank)]
+        with b.unrolled("m", height) as m:
+            n, *place = unflatten(row(m), (x.shape[0], *window.output_shape(spatial)))
+            origin = [window.source(axis, at, 0) for axis, at in enumerate(place)]
+            b.store(corners, m, x.address((n, *origin, group * self.channels)))
+            for saved, at in zip(origins, origin, strict=True):
+                b.store(saved, m, at)
+        return corners, origins
 
     def _last_taps_adjoin(self) -> bool:
         """Whether the channels of one tap run straight on into those of the next."""

@@ -7,8 +7,9 @@ but the float one is a helper of `csrc/ferrule_products.h`, or of the scalar hea
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,6 +58,8 @@ class Product:
         load: A vector of words from a row of a panel, given the first column and the lanes.
         load_slots: How many of the multiplier's issue slots such a load takes.
         finish: The totals, where a lane of sums holds them in parts.
+        slots: How many of the multiplier's issue slots it takes for a word.
+        double_step: Takes the sums, two left words and two right ones, if that is quicker.
     """
 
     name: str
@@ -69,6 +72,13 @@ class Product:
     load: Callable[[Operand, Dim, int], Expr] = _load_words
     load_slots: float = 0
     finish: Callable[[Expr], Expr] = lambda sums: sums
+    slots: float = 1
+    double_step: Callable[..., Expr] | None = None
+
+    @property
+    def words(self) -> int:
+        """How many steps it takes at once."""
+        return 1 if self.double_step is None else 2
 
     def pack(self, weights: Array) -> Array:
         """`[..., depth, columns]` as `[..., steps, columns]`, with a group as one integer."""
@@ -121,15 +131,25 @@ DOT_NIBBLES = Product("dot_nibbles", i8, u4, i32, 4, _lacks_vnni, _dot("dot_nibb
 """It sums in 16 bits, which hold no more than eight steps."""
 DOT_I8_U8 = Product("dot_i8_u8", i8, u8, i32, 4, _is_x86, _dot("dot_u8", swapped=True))
 DOT_I8 = Product("dot_i8", i8, i8, i32, 4, lambda t: not _is_x86(t), _dot("dot_i8"))
+DOT_BOUNDED = Product("dot_bounded", u8, i8, i32, 4, _lacks_vnni, _dot("dot_bounded"), slots=2)
 # fmt: on
+DOT_BOUNDED_TWICE = replace(
+    DOT_BOUNDED,
+    name="dot_bounded_twice",
+    slots=1.65,
+    double_step=functools.partial(helper, "dot_bounded_twice"),
+)
 
-PRODUCTS = {p.name: p for p in (FMA, DOT_BF16, DOT_I16, DOT_U8, DOT_NIBBLES, DOT_I8_U8, DOT_I8)}
+_GENERAL_PRODUCTS = (FMA, DOT_BF16, DOT_I16, DOT_U8, DOT_NIBBLES, DOT_I8_U8, DOT_I8)
 """Of two that could multiply the same operands, the quicker comes first."""
+BOUNDED_PRODUCTS = (DOT_BOUNDED, DOT_BOUNDED_TWICE)
+"""These are exact only for weights that `kernels.saturation` has cut back."""
+PRODUCTS = {product.name: product for product in (*_GENERAL_PRODUCTS, *BOUNDED_PRODUCTS)}
 
 
 def choose_product(target: Target, left: Collection[DType], right: Collection[DType]) -> Product:
     """The target's quickest instruction for operands that could each be of some dtypes."""
-    fitting = (p for p in PRODUCTS.values() if p.left in left and p.right in right)
+    fitting = (p for p in _GENERAL_PRODUCTS if p.left in left and p.right in right)
     return next(product for product in fitting if product.is_offered(target))
 
 

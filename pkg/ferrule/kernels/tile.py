@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from ferrule.ir import Buffer, Dim, DType, Expr, ScalarType, call_extern, i32
+from ferrule.ir import INDEX, Buffer, Dim, DType, Expr, Load, ScalarType, call_extern, cast, i32
 from ferrule.ir.machine import splat
 from ferrule.kernels.depth import DepthLoop
 from ferrule.kernels.operands import KernelBuilder, Operand
+from ferrule.kernels.saturation import Excess
 from ferrule.kernels.tiling import Tile
 
 _LONGEST_UNROLLED_EPILOGUE = 12
@@ -40,15 +41,48 @@ class Accumulators:
     def multiply_add(self, left: Callable[[Dim], Expr], right: Operand) -> None:
         """Adds one outer product: of a word for each row, and one row of a panel."""
         b, tile, product = self._b, self.tile, self.tile.product
-        row: Buffer | Operand = right
-        if not b.target.is_portable:
-            row = b.local("w", self._words, tile.vectors)
-            with b.unrolled("v", tile.vectors) as v:
-                b.store(row, v, product.load(right, v * tile.lanes, tile.lanes))
+        row = right if b.target.is_portable else self._loaded(right)
         with b.unrolled("m", tile.rows) as m:
             a = b.let("a", splat(left(m), tile.lanes))
             with b.unrolled("v", tile.vectors) as v:
                 b.store(self._sums, (m, v), product.step(b.target, a, row[v], self._sums[m, v]))
+
+    def multiply_add_two(self, left: Callable[[Dim], Expr], right: Sequence[Operand]) -> None:
+        """Adds two at once: also of the word after each row's, and the next row of the panel."""
+        b, tile, step = self._b, self.tile, self.tile.product.double_step
+        assert step is not None
+        rows = [self._loaded(row) for row in right]
+        with b.unrolled("m", tile.rows) as m:
+            first = left(m)
+            assert isinstance(first, Load)
+            words = (first, first.replace(index=first.index + 1))
+            a = [b.let("a", splat(word, tile.lanes)) for word in words]
+            with b.unrolled("v", tile.vectors) as v:
+                b.store(self._sums, (m, v), step(self._sums[m, v], *a, *(row[v] for row in rows)))
+
+    def add_excess(
+        self, left: Callable[[Dim, Dim], Expr], excess: Excess[Operand], first_vector: Dim
+    ) -> None:
+        """Adds the extra steps of each of its vectors. `left` takes the depth and the row."""
+        b, tile = self._b, self.tile
+        with b.unrolled("v", tile.vectors) as v:
+            start, stop = (
+                b.let(name, cast(excess.starts[first_vector + v + i], INDEX.dtype))
+                for i, name in enumerate(("first", "end"))
+            )
+            with b.loop("extra", stop, start=start) as extra:
+                k = b.let("k", cast(excess.depths[extra], INDEX.dtype))
+                w = b.let("w", excess.words.vector((extra, 0), tile.lanes))
+                with b.unrolled("m", tile.rows) as m:
+                    a = splat(left(k, m), tile.lanes)
+                    b.store(self._sums, (m, v), tile.product.step(b.target, a, w, self._sums[m, v]))
+
+    def _loaded(self, right: Operand) -> Buffer:
+        b, tile = self._b, self.tile
+        row = b.local("w", self._words, tile.vectors)
+        with b.unrolled("v", tile.vectors) as v:
+            b.store(row, v, tile.product.load(right, v * tile.lanes, tile.lanes))
+        return row
 
     def multiply(self, loop: DepthLoop, left: Operand, panel: Operand) -> None:
         """Adds the product of `[rows, depth]` and `[depth, columns]`."""

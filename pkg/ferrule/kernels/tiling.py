@@ -61,7 +61,7 @@ class Tile(Attrs):
         if self.lanes == 1 and self.product.group > 1:
             # One instruction a cycle: two for a product, and three to load and widen a word.
             return 2 * self.rows * self.vectors + 3 * (self.rows + self.vectors)
-        steps = self.vectors * (self.rows + self.product.load_slots)
+        steps = self.vectors * (self.rows * self.product.slots + self.product.load_slots)
         return max(
             steps / _FMAS_PER_CYCLE,
             (self.rows + self.vectors) / _LOADS_PER_CYCLE * 1.25,
@@ -95,9 +95,9 @@ def choose_tile(
         return Tile(height, width, 1, product.name)
     lanes, padded = target.lanes(max(dtype.bits, 32)), padded and isinstance(rows, int)
 
-    # Besides the sums, a step holds a row of the panel and a broadcast value, and the C compiler
-    # spills unless it has one more register. Without vectors, bytes take two each once widened.
-    copies, registers = 1, target.vector_registers - 2 - reserved
+    # Besides the sums, each word of a step needs a row of the panel, a broadcast value, and one
+    # more register lest the C compiler spill. Without vectors, bytes take two each once widened.
+    copies, registers = product.words, target.vector_registers - 2 * product.words - reserved
     if lanes == 1 and product.group > 1:
         copies, registers = 2, _INTEGER_REGISTERS
 

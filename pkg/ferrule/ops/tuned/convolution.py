@@ -1,6 +1,8 @@
-"""The algorithms of convolution, and the choice among them."""
+"""The operators that convolve, and the choice among them for floats."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,7 +22,7 @@ from ferrule.ir import (
     i32,
     show,
 )
-from ferrule.ir.dtypes import bf16, i8
+from ferrule.ir.dtypes import bf16
 from ferrule.ir.elementwise import To
 from ferrule.ir.intrinsic import common_dtype
 from ferrule.ir.machine import TRUNCATE
@@ -28,18 +30,17 @@ from ferrule.kernels import sliding
 from ferrule.kernels.contraction import Contraction, Rows
 from ferrule.kernels.loaders import MatrixRows, WindowRows
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.kernels.products import DOT_BF16, FMA, Product, activation_bytes, byte_product
+from ferrule.kernels.products import DOT_BF16, FMA, Product
+from ferrule.kernels.saturation import Excess
 from ferrule.kernels.tiling import Tile, choose_tile
 from ferrule.kernels.window import Window
-from ferrule.ops.attributes import ACCESS, IMPLEMENT, ROLES, Access
+from ferrule.ops.attributes import ACCESS, ROLES, Access
 from ferrule.ops.convolution import Conv
 from ferrule.ops.declaration import expect, operator
 from ferrule.ops.joining import pad
 from ferrule.ops.narrow import KEEPS_NARROW
-from ferrule.ops.tuned.byte_convolution import byte_convolution
-from ferrule.ops.tuned.integer import Centered, integer_layer, left_operand, padding_byte
-from ferrule.ops.tuned.matmul import multiplies_bfloat16, product_dtype, upgraded
-from ferrule.ops.tuned.panels import Panels, joined_panels
+from ferrule.ops.tuned.matmul import multiplies_bfloat16, product_dtype, unpacked, upgraded
+from ferrule.ops.tuned.panels import Panels
 from ferrule.ops.tuned.winograd import by_winograd
 from ferrule.ops.views import broadcast_to, move_axis, reshape, static, transpose
 from ferrule.ops.windows import Windowed
@@ -116,23 +117,27 @@ class PackedConv(Windowed):
     tile: Tile
     filters: int
 
-    def infer(self, x: Expr, packed: Expr) -> TensorType:
+    def infer(self, x: Expr, packed: Expr, *excess: Expr) -> TensorType:
         fits = self.channels_last and packed.rank == 4 and packed.shape[-1] == self.tile.columns
         expect(fits, f"cannot convolve {show(x.shape)} with panels of {show(packed.shape)}")
-        return TensorType(product_dtype(self.tile, x, packed), self.result_shape(x, self.filters))
+        return TensorType(
+            product_dtype(self.tile, x, packed, excess), self.result_shape(x, self.filters)
+        )
 
-    def flops(self, y: Expr, x: Expr, packed: Expr) -> Dim:
+    def flops(self, y: Expr, x: Expr, packed: Expr, *excess: Expr) -> Dim:
         return size_of((2, *y.shape, self.window.taps, x.shape[-1] // packed.shape[0]))
 
-    def evaluate(self, x: Array, packed: Array) -> Array:
-        groups, product = len(packed), upgraded(self.tile, DType.of(x.dtype)).product
-        by_filter = product.unpack(joined_panels(packed, self.filters // groups)).swapaxes(1, 2)
+    def evaluate(self, x: Array, packed: Array, *excess: Array) -> Array:
+        groups, tile = len(packed), upgraded(self.tile, DType.of(x.dtype))
+        by_filter = unpacked(tile, packed, self.filters // groups, excess).swapaxes(1, 2)
         weight = np.moveaxis(by_filter.reshape(self.filters, *self.window.sizes, -1), -1, 1)
         return Conv(self.window, groups, channels_last=True).evaluate(
             x.astype(weight.dtype), weight
         )
 
-    def emit(self, b: KernelBuilder, result: Result, x: Operand, packed: Operand) -> None:
+    def emit(
+        self, b: KernelBuilder, result: Result, x: Operand, packed: Operand, *excess: Operand
+    ) -> None:
         groups, _, depth, _ = static(packed.shape)
         places, filters = result.shape[:-1], self.filters // groups
 
@@ -148,9 +153,9 @@ class PackedConv(Windowed):
         x = x if tile.product.group == 1 else x.words()
         rows: Rows = WindowRows(b, x, self.window, depth // self.window.taps)
         if self.window.is_pointwise:
-            rows = MatrixRows(x.viewed((groups, size_of(places), depth), cell))
+            rows = MatrixRows(x.viewed((groups, size_of(places), depth), cell), tile.product.words)
         matrices = result.viewed((groups, size_of(places), filters), unflattened)
-        Contraction(b, matrices, rows, packed, tile).emit()
+        Contraction(b, matrices, rows, packed, tile, Excess(*excess) if excess else None).emit()
 
 
 def _access(call: Call, _: int) -> Access:
@@ -166,19 +171,12 @@ PackedConv.op.set(KEEPS_NARROW, True)
 ByteDepthwise.op.set(ROLES, {1: "zero_point"})
 
 
-def _implement(call: Call, target: Target) -> Expr | None:
-    (x, weight), conv = call.args, call.attrs
-    assert isinstance(conv, Conv)
-    if not (conv.channels_last and all(isinstance(n, int) and n for n in weight.shape)):
-        return None
-    # An open number of channels has been required to be the weights'.
-    x = reshape(x, (*x.shape[:-1], weight.shape[1] * conv.groups))
-    if not x.dtype.is_float:
-        return _on_bytes(target, conv, x, weight)
+def float_convolution(target: Target, conv: Conv, x: Expr, weight: Expr) -> Expr:
+    """The quickest algorithm for floats, channels last."""
     filters, channels, *_ = static(weight.shape)
     window, groups = conv.window, conv.groups
     if channels == 1 and groups > 1:
-        return _depthwise(window, x, weight)
+        return Depthwise(window, channels_last=True)(*one_filter_a_channel(x, weight))
     # Winograd's weights take four times the room, which small machines seldom have.
     has_room = target.vector_bytes and not is_microcontroller(target)
     may_transform = has_room and groups == 1 and x.dtype is f32
@@ -187,73 +185,54 @@ def _implement(call: Call, target: Target) -> Expr | None:
         if fast is not None:
             return fast
     if isinstance(weight, Constant) and groups == 1 and multiplies_bfloat16(target, x):
-        data = _padded_for(DOT_BF16, window, cast(x, bf16), constant(0, bf16))
-        return _on_words(target, DOT_BF16, conv, data, weight.array)
+        data = padded_for(conv, cast(x, bf16), constant(0, bf16), DOT_BF16.group)
+        pairs = constant(DOT_BF16.pack(as_matrices(weight.array, 1, DOT_BF16.group)), copy=False)
+        return as_product(target, window.without_padding(), data, pairs, DOT_BF16)
     if channels < _SHALLOWEST_UNCOPIED:
         x, window = pad(x, (0, *window.before, 0), (0, *window.after, 0)), window.without_padding()
     by_group = reshape(
         move_axis(weight, 1, -1), (groups, filters // groups, window.taps * channels)
     )
-    return _as_product(target, window, x, transpose(by_group, (0, 2, 1)))
+    return as_product(target, window, x, transpose(by_group, (0, 2, 1)))
 
 
-def _depthwise(window: Window, x: Expr, weight: Expr) -> Expr:
-    filters = weight.shape[0]
+def one_filter_a_channel(x: Expr, weight: Expr) -> tuple[Expr, Expr]:
+    """The operands of `Depthwise`. A channel is repeated if it has several filters."""
+    filters, _, *sizes = weight.shape
     copies = broadcast_to(reshape(x, (*x.shape, 1)), (*x.shape, filters // x.shape[-1]))
-    taps = move_axis(reshape(weight, (filters, *window.sizes)), 0, -1)
-    return Depthwise(window, channels_last=True)(reshape(copies, (*x.shape[:-1], filters)), taps)
+    taps = move_axis(reshape(weight, (filters, *sizes)), 0, -1)
+    return reshape(copies, (*x.shape[:-1], filters)), taps
 
 
-def _as_product(
-    target: Target, window: Window, x: Expr, matrices: Expr, product: Product = FMA
+def as_product(
+    target: Target,
+    window: Window,
+    x: Expr,
+    matrices: Expr,
+    product: Product = FMA,
+    excess: Sequence[Expr] = (),
 ) -> Expr:
     """The convolution with each group's `[taps * channels, filters]`."""
     groups, _, filters = static(matrices.shape)
     places = size_of((x.shape[0], *window.output_shape(x.shape[1:-1])))
     tile = choose_tile(target, matrices.dtype, places, filters, product=product)
     return PackedConv(window, tile, groups * filters, channels_last=True)(
-        x, Panels(tile.columns)(matrices)
+        x, Panels(tile.columns)(matrices), *excess
     )
 
 
-def _padded_for(product: Product, window: Window, x: Expr, fill: Expr) -> Expr:
-    """`x` with the window's padding, which may hold a zero point, and whole words of channels."""
-    return pad(x, (0, *window.before, 0), (0, *window.after, -x.shape[-1] % product.group), fill)
+def padded_for(conv: Conv, x: Expr, fill: Expr, word: int) -> Expr:
+    """`x` with the window's padding, which may hold a zero point, and whole words in each group."""
+    (*places, channels), window = x.shape, conv.window
+    if conv.groups > 1 and (spare := -(channels // conv.groups) % word):
+        by_group = reshape(x, (*places, conv.groups, channels // conv.groups))
+        whole = pad(by_group, [0] * by_group.rank, [*[0] * x.rank, spare], fill)
+        x = reshape(whole, (*places, channels + conv.groups * spare))
+    return pad(x, (0, *window.before, 0), (0, *window.after, -x.shape[-1] % word), fill)
 
 
-def _on_words(target: Target, product: Product, conv: Conv, x: Expr, weight: Array) -> Expr:
-    """The convolution of what `_padded_for` gives, by an instruction on several channels."""
-    spare = [(0, 0)] * (weight.ndim - 1) + [(0, -weight.shape[1] % product.group)]
+def as_matrices(weight: Array, groups: int, word: int) -> Array:
+    """Each group's `[taps * channels, filters]`, with channels as `padded_for` pads them."""
+    spare = [(0, 0)] * (weight.ndim - 1) + [(0, -weight.shape[1] % word)]
     taps = np.pad(np.moveaxis(weight, 1, -1), spare)
-    matrices = taps.reshape(conv.groups, len(weight) // conv.groups, -1).swapaxes(1, 2)
-    steps = constant(product.pack(matrices), copy=False)
-    return _as_product(target, conv.window.without_padding(), x, steps, product)
-
-
-def _on_bytes(target: Target, conv: Conv, operand: Expr, weight: Expr) -> Expr | None:
-    given = Centered.match(operand)
-    if given is None or not isinstance(weight, Constant):
-        return None
-    x, window, groups = left_operand(target, given), conv.window, conv.groups
-    channels, product = weight.array.shape[1], byte_product(target)
-    spare, is_small = -channels % product.group, is_microcontroller(target)
-    fits_bytes = np.array_equal(weight.array, weight.array.astype(np.int8))
-    fits_a_float = np.abs(weight.array).reshape(len(weight.array), -1).sum(1).max() * 255 < 2**24
-    if groups > 1 and groups == len(weight.array) and channels == 1 and fits_bytes:
-        # Vector units multiply floats faster than words.
-        dtype = f32 if fits_a_float and target.vector_bytes and not is_small else i32
-        taps = constant(np.moveaxis(weight.array[:, 0], 0, -1), i8)
-        stored = given.stored_as(activation_bytes(target))
-        zero = cast(padding_byte(stored), i32)
-        return ByteDepthwise(window, dtype, channels_last=True)(stored.data, zero, taps)
-    if is_small and (sums := byte_convolution(target, conv, given, weight.array)) is not None:
-        return sums
-    if groups > 1 and (spare or not fits_bytes):
-        return cast(conv(cast(operand, f32), cast(weight, f32)), i32) if fits_a_float else None
-    data = _padded_for(product, window, x.data, padding_byte(x))
-    return integer_layer(
-        x, weight.array, 0, lambda signed: _on_words(target, product, conv, data, signed)
-    )
-
-
-Conv.op.set(IMPLEMENT, _implement)
+    return taps.reshape(groups, len(weight) // groups, -1).swapaxes(1, 2)

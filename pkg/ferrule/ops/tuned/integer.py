@@ -2,34 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ferrule.arith import size_of
-from ferrule.ir import Array, Call, DType, Expr, Literal, as_expr, cast, constant, i32
+from ferrule.core import structural_equal
+from ferrule.ir import Array, Call, Constant, DType, Expr, Literal, as_expr, cast, constant, i32
 from ferrule.ir import elementwise as ew
-from ferrule.ir.dtypes import i8, i16, u8
-from ferrule.kernels.products import byte_product
+from ferrule.ir.dtypes import i8, u8
 from ferrule.ops.folding import value_of
 from ferrule.ops.quantization import center
-from ferrule.ops.views import Reshape, Transpose, reshape
-from ferrule.target import Target
+from ferrule.ops.views import Reshape, Transpose, broadcast_to, reshape
 
 _SIGN = 128
 
 
 @dataclass(frozen=True)
 class Centered:
-    """The `i32` tensor `data - zero`, where `zero` is a single value of the narrower `data`."""
+    """The `i32` tensor `data - zero`, where `data` is of bytes and `zero` is in their range."""
 
     data: Expr
     zero: Expr
 
     @staticmethod
     def match(value: Expr) -> Centered | None:
-        """The parts of `value`, if it has this form."""
+        """The parts of `value`, if it has this form with a single zero point."""
         match value:
             case Call(ew.convert, (data,)) if data.dtype in (i8, u8) and value.dtype is i32:
                 return Centered(data, as_expr(0, i32))
@@ -38,6 +37,22 @@ class Centered:
                     return Centered(data, _as_word(zero))
             case Call(Reshape.op | Transpose.op, (x,)) if inner := Centered.match(x):
                 return Centered(value.replace(args=(inner.data,)), inner.zero)
+        return None
+
+    @staticmethod
+    def match_over(value: Expr, depth_axes: Iterable[int]) -> Centered | None:
+        """Like `match`, but the zero point need only be the same along the axes that are summed."""
+        if single := Centered.match(value):
+            return single
+        match value:
+            case Constant(array=array) if value.dtype is i32 and array.size:
+                low, high = min(int(array.min()), 0), max(int(array.max()), 0)
+                if high - low < 2 * _SIGN:
+                    return Centered(constant((array - low).astype(np.uint8)), as_expr(-low, i32))
+            case Call(op, (data, zero)) if op is center and data.dtype in (i8, u8):
+                if structural_equal(data.shape, value.shape) and zero.rank == data.rank:
+                    is_shared = all(zero.shape[axis] == 1 for axis in depth_axes)
+                    return Centered(data, cast(zero, i32)) if is_shared else None
         return None
 
     def stored_as(self, dtype: DType) -> Centered:
@@ -75,16 +90,24 @@ def unflipped(value: Expr) -> Expr | None:
     return None
 
 
-def left_operand(target: Target, x: Centered) -> Centered:
-    """`x` as the target's integer products read it."""
-    dtype = byte_product(target).left
-    if dtype is i16:
-        return Centered(cast(cast(x.data, i32) - x.zero, i16), as_expr(0, i32))
-    return x.stored_as(dtype)
+def less_product(total: Expr, sums: Callable[[], Expr], zero: Expr) -> Expr:
+    """`total - sums() * zero`: the correction for a zero point, which needs the other's sums."""
+    return total if isinstance(zero, Literal) and zero.value == 0 else total - sums() * zero
+
+
+def for_each_filter(by_group: Expr, filters: int) -> Expr:
+    """`[..., groups]` as it broadcasts over the filters of those groups."""
+    *places, groups = by_group.shape
+    if groups == 1:
+        return by_group
+    copies = broadcast_to(
+        reshape(by_group, (*places, groups, 1)), (*by_group.shape, filters // groups)
+    )
+    return reshape(copies, (*places, filters))
 
 
 def integer_layer(
-    x: Centered, weights: Array, filter_axis: int, layer: Callable[[Array], Expr]
+    x: Centered, weights: Array, filter_axis: int, layer: Callable[[Array], Expr], groups: int = 1
 ) -> Expr | None:
     """The exact product of `x` and integer weights, if each filter's span no more than a byte.
 
@@ -97,18 +120,14 @@ def integer_layer(
     shift = (np.maximum(high - (_SIGN - 1), 0) + np.minimum(low + _SIGN, 0)).astype(np.int32)
 
     def exact(signed: Array) -> Expr:
-        sums = constant(signed.sum(others), i32)
-        product = layer(signed)
-        return (
-            product
-            if isinstance(x.zero, Literal) and x.zero.value == 0
-            else product - sums * x.zero
-        )
+        return less_product(layer(signed), lambda: constant(signed.sum(others), i32), x.zero)
 
     if not shift.any():
         return exact(weights)
-    ones = np.ones_like(weights.take([0], filter_axis))
-    return exact(weights - shift) + exact(ones) * constant(shift.ravel())
+    ones = np.ones_like(weights.take(range(groups), filter_axis))
+    return exact(weights - shift) + for_each_filter(exact(ones), shift.size) * constant(
+        shift.ravel()
+    )
 
 
 def padding_byte(x: Centered) -> Expr:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ferrule.arith import estimate, size_of
@@ -17,14 +19,25 @@ from ferrule.ir import (
     cast,
     constant,
     f32,
+    i32,
     show,
 )
-from ferrule.ir.dtypes import bf16
+from ferrule.ir.dtypes import bf16, i8
 from ferrule.ir.intrinsic import broadcast_shapes, common_dtype
 from ferrule.kernels.contraction import Contraction
 from ferrule.kernels.loaders import MatrixRows
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.kernels.products import DOT_BF16, DOT_I8, DOT_I16, DOT_U8, FMA, Product, byte_product
+from ferrule.kernels.products import (
+    BOUNDED_PRODUCTS,
+    DOT_BF16,
+    DOT_I8,
+    DOT_I16,
+    DOT_U8,
+    FMA,
+    Product,
+    activation_bytes,
+)
+from ferrule.kernels.saturation import Excess, with_excess
 from ferrule.kernels.streaming import FEW_ROWS, by_row_count, stream_floats, streaming_width
 from ferrule.kernels.tiling import Tile, choose_tile
 from ferrule.ops.attributes import ACCESS, IMPLEMENT, Access
@@ -32,9 +45,11 @@ from ferrule.ops.declaration import Operator, expect, operator
 from ferrule.ops.joining import pad
 from ferrule.ops.narrow import KEEPS_NARROW
 from ferrule.ops.products import Matmul
+from ferrule.ops.reductions import Reducer, reduce
 from ferrule.ops.tuned.byte_convolution import byte_matmul
 from ferrule.ops.tuned.encoded import encoded_product, halves_under
-from ferrule.ops.tuned.integer import Centered, integer_layer, left_operand
+from ferrule.ops.tuned.integer import Centered, integer_layer, less_product
+from ferrule.ops.tuned.integer_steps import Steps, fed_steps, known_steps
 from ferrule.ops.tuned.panels import Panels, joined_panels
 from ferrule.ops.views import broadcast_to, reshape, static
 from ferrule.ops.weights import is_narrow_weight, weight_array
@@ -47,34 +62,38 @@ from ferrule.target.embedded import is_microcontroller
 class PackedMatmul(Operator):
     """A product whose right operand, of `columns` columns, is in panels as wide as `tile`.
 
-    Both operands are as the tile's instruction takes them, and the depth is of whole steps.
+    Both operands are as the tile's instruction takes them, and the depth is of whole steps. Any
+    further arguments are the tables of an `Excess`.
     """
 
     tile: Tile
     columns: Dim
 
-    def infer(self, a: Expr, packed: Expr) -> TensorType:
+    def infer(self, a: Expr, packed: Expr, *excess: Expr) -> TensorType:
         fits = packed.rank == a.rank + 1 and packed.shape[-1] == self.tile.columns
         expect(fits, f"cannot multiply {show(a.shape)} by panels of {show(packed.shape)}")
-        return TensorType(product_dtype(self.tile, a, packed), (*a.shape[:-1], self.columns))
+        return TensorType(
+            product_dtype(self.tile, a, packed, excess), (*a.shape[:-1], self.columns)
+        )
 
-    def flops(self, y: Expr, a: Expr, packed: Expr) -> Dim:
+    def flops(self, y: Expr, a: Expr, *weights: Expr) -> Dim:
         return size_of((2, *y.shape, a.shape[-1]))
 
     def label(self) -> str:
         return "matmul"
 
-    def evaluate(self, a: Array, packed: Array) -> Array:
-        tile = upgraded(self.tile, DType.of(a.dtype))
-        b = tile.product.unpack(joined_panels(packed, static((self.columns,))[0]))
+    def evaluate(self, a: Array, packed: Array, *excess: Array) -> Array:
+        b = unpacked(upgraded(self.tile, DType.of(a.dtype)), packed, self.columns, excess)
         return np.asarray(a.astype(b.dtype) @ b)
 
-    def emit(self, b: KernelBuilder, result: Result, a: Operand, packed: Operand) -> None:
+    def emit(
+        self, b: KernelBuilder, result: Result, a: Operand, packed: Operand, *excess: Operand
+    ) -> None:
         tile = upgraded(self.tile, a.dtype)
-        rows = MatrixRows(a if tile.product.group == 1 else a.words())
+        rows = MatrixRows(a if tile.product.group == 1 else a.words(), tile.product.words)
 
         def by_tiles() -> None:
-            Contraction(b, result, rows, packed, tile).emit()
+            Contraction(b, result, rows, packed, tile, Excess(*excess) if excess else None).emit()
 
         def streamed() -> None:
             stream_floats(b, result, a, packed, tile)
@@ -107,9 +126,17 @@ def upgraded(tile: Tile, left: DType) -> Tile:
     return tile.replace(instruction=unnamed[left].name) if is_old else tile
 
 
-def product_dtype(tile: Tile, x: Expr, packed: Expr) -> DType:
+def unpacked(tile: Tile, packed: Array, columns: Dim, excess: Sequence[Array]) -> Array:
+    """The matrices that panels and any tables of `Excess` stand for."""
+    matrices = tile.product.unpack(joined_panels(packed, static((columns,))[0]))
+    return with_excess(matrices, Excess(*excess)) if excess else matrices
+
+
+def product_dtype(tile: Tile, x: Expr, packed: Expr, excess: Sequence[Expr]) -> DType:
     """In a type rule: the dtype of a product, whose operands must suit the tile's instruction."""
     product = upgraded(tile, x.dtype).product
+    ranks = (packed.rank - 2, 1, 2) if excess and product in BOUNDED_PRODUCTS else ()
+    expect(tuple(table.rank for table in excess) == ranks, f"too many operands for {product.name}")
     if product is FMA:
         return common_dtype((x, packed))
     fits = x.dtype is product.left and packed.dtype.bytes == product.group * product.right.bytes
@@ -117,7 +144,9 @@ def product_dtype(tile: Tile, x: Expr, packed: Expr) -> DType:
     return product.sums
 
 
-def packed_product(target: Target, a: Expr, b: Expr, product: Product = FMA) -> Expr:
+def packed_product(
+    target: Target, a: Expr, b: Expr, product: Product = FMA, excess: Sequence[Expr] = ()
+) -> Expr:
     """`a @ b`, where `b` has been through `product.pack` unless it is of floats."""
     shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     if product.group > 1:
@@ -131,7 +160,9 @@ def packed_product(target: Target, a: Expr, b: Expr, product: Product = FMA) -> 
     tile = choose_tile(target, b.dtype, a.shape[-2], b.shape[-1], product=product, widest=widest)
     packed = Panels(tile.columns)(b)
     result = PackedMatmul(tile, b.shape[-1])(
-        broadcast_to(a, batch + a.shape[-2:]), broadcast_to(packed, batch + packed.shape[-3:])
+        broadcast_to(a, batch + a.shape[-2:]),
+        broadcast_to(packed, batch + packed.shape[-3:]),
+        *excess,
     )
     return reshape(result, shape)
 
@@ -156,17 +187,30 @@ def _implement(call: Call, target: Target) -> Expr | None:
 
 
 def _on_bytes(target: Target, a: Expr, b: Expr) -> Expr | None:
-    given, is_known = Centered.match(a), isinstance(b, Constant) or is_narrow_weight(b)
-    if given is None or not is_known or b.rank != 2 or 0 in b.shape:
+    given = Centered.match_over(a, [-1])
+    if given is None or 0 in b.shape:
         return None
-    if is_microcontroller(target):
-        return byte_matmul(target, given, weight_array(b))
-    x, product = left_operand(target, given), byte_product(target)
+    x = given.stored_as(activation_bytes(target))
 
-    def layer(signed: Array) -> Expr:
-        return packed_product(target, x.data, constant(product.pack(signed), copy=False), product)
+    def layer(steps: Steps) -> Expr:
+        data = cast(x.data, steps.product.left)
+        return packed_product(target, data, steps.words, steps.product, steps.excess)
 
-    return integer_layer(x, weight_array(b), 1, layer)
+    if b.rank == 2 and (isinstance(b, Constant) or is_narrow_weight(b)):
+        if is_microcontroller(target) and not given.zero.shape:
+            return byte_matmul(target, given, weight_array(b))
+        return integer_layer(
+            x, weight_array(b), 1, lambda signed: layer(known_steps(target, signed, len(signed)))
+        )
+    if (right := Centered.match_over(b, [-2])) is None:
+        return None
+    w = right.stored_as(i8)
+    total = less_product(layer(fed_steps(target, w.data)), lambda: _sums(w.data, -2), x.zero)
+    return less_product(total, lambda: _sums(a, -1), w.zero)
+
+
+def _sums(x: Expr, axis: int) -> Expr:
+    return reduce(cast(x, i32), Reducer.SUM, [axis], keep=True)
 
 
 Matmul.op.set(IMPLEMENT, _implement)

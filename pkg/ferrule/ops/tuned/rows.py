@@ -39,10 +39,10 @@ def _contraction(call: Call) -> RowKernel | None:
     window = conv.window
 
     def emit(b: KernelBuilder, result: Result, operands: list[Operand], n: Dim, y: Dim) -> None:
-        (x, packed), top = operands, window.source(0, y, 0)
+        (x, *weights), top = operands, window.source(0, y, 0)
         strip = x.viewed((1, window.reach(0), *x.shape[2:]), lambda at: (n, top + at[1], *at[2:]))
         row = result.viewed((1, 1, *result.shape[2:]), lambda at: (n, y, *at[2:]))
-        conv.emit(b, row, strip, packed)
+        conv.emit(b, row, strip, *weights)
 
     return RowKernel(window, False, emit) if call.rank == 4 and not window.is_padded else None
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
-
-from ferrule.arith import estimate, size_of
+from ferrule.arith import can_prove, size_of
 from ferrule.ir import Call, Expr, Function, Module, cast, constant, f32, i32
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import i8, u8
@@ -22,7 +20,7 @@ from ferrule.ops.quantization import (
     whole_steps,
 )
 from ferrule.ops.tuned.integer import flip_sign, unflipped
-from ferrule.ops.weights import as_dequantize, is_narrow_weight
+from ferrule.ops.weights import as_dequantize
 from ferrule.passes.graph.dataflow import attribute
 from ferrule.passes.graph.simplify import SIMPLIFICATIONS
 from ferrule.rewrite import PassContext, rewrite, rule, used_once
@@ -71,20 +69,25 @@ def _number(parameter: Expr) -> float | None:
     return None if array is None or array.size != 1 else float(array.item())
 
 
+def _varies_only_on(parameter: Expr, axis: int) -> bool:
+    return all(size == 1 for a, size in enumerate(parameter.shape) if a != axis)
+
+
 @rule(Conv.op, Matmul.op)
 def _integer_layer(call: Call) -> Expr | None:
     left, right = map(_linear_bytes, call.args)
-    if left is None or right is None or not is_narrow_weight(call.args[1]):
+    if left is None or right is None:
         return None
     (x, x_scale, x_zero), (weight, weight_scale, weight_zero) = left, right
     if isinstance(call.attrs, Conv):
         weight_axis, axis = 0, call.attrs.split(range(call.rank))[1]
+        depth = size_of(weight.shape[1:])
     else:
-        weight_axis, axis = weight.rank - 1, call.rank - 1
+        weight_axis, axis, depth = weight.rank - 1, call.rank - 1, weight.shape[-2]
     filters = weight_scale.shape[weight_axis] if weight_scale.rank else 1
     per_tensor = size_of(x_scale.shape) == size_of(x_zero.shape) == 1
-    depth = math.prod(estimate(n) for a, n in enumerate(weight.shape) if a != weight_axis)
-    if not (per_tensor and size_of(weight_scale.shape) == filters and depth <= _DEEPEST_SUM):
+    by_filter = all(_varies_only_on(p, weight_axis) for p in (weight_scale, weight_zero))
+    if not (per_tensor and by_filter and can_prove(depth <= _DEEPEST_SUM)):
         return None
     sums = call.replace(args=(center(x, x_zero), center(weight, weight_zero)))
     scale = reshape(weight_scale, with_item([1] * call.rank, axis, filters))
