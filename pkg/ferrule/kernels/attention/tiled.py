@@ -10,20 +10,23 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from ferrule.arith import ceil_div, estimate, simplify, size_of, smaller
-from ferrule.ir import Buffer, Dim, Expr, ScalarType, Shape, literal, where
+from ferrule.arith import ceil_div, estimate, larger, simplify, size_of, smaller
+from ferrule.ir import Buffer, Call, Dim, Expr, ScalarType, Shape, literal, where
 from ferrule.ir import elementwise as ew
-from ferrule.ir.machine import lane_max, lane_sum, splat
+from ferrule.ir.machine import PREFETCH, WORKERS, lane_max, lane_sum, splat
 from ferrule.kernels.attention.problem import KeyRange, Problem
 from ferrule.kernels.depth import DepthLoop
 from ferrule.kernels.instructions import above
-from ferrule.kernels.loops import chunks, tasks
+from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.packing import pack_panel
 from ferrule.kernels.polynomials import exp_of_negative
 from ferrule.kernels.tile import Accumulators
-from ferrule.kernels.tiling import Tile, choose_tile, tiles_in_a_task
+from ferrule.kernels.tiling import CACHE_LINE, Tile, choose_tile
 
+_TASKS_A_HELPER = 12
+_FEWEST_TILES_IN_A_PART = 8
+"""Packing the keys and values costs about as much as one tile of queries."""
 _LONGEST_TURN = 4
 """The most steps that a loop over depth takes at once, if it knows that they divide its length."""
 
@@ -59,23 +62,57 @@ class Tiled:
         height = min(scoring.rows, mixing.rows)
         scoring, mixing = scoring.replace(rows=height), mixing.replace(rows=height)
         tiles = simplify(ceil_div(p.queries, height) * p.group)
-        most = tiles_in_a_task(estimate(tiles), estimate(size_of(p.batch)), packs=True)
-        parts, per_part = chunks(tiles, most)
-        products = min(per_part, estimate(tiles)) * height * estimate(p.keys * (p.depth + p.width))
-        with tasks(b, (*p.batch, parts), products / 16) as (*head, part):
+        parts = self._parts_of_a_head(tiles)
+        grid = (*p.batch, parts)
+        products = estimate(size_of((*p.batch, tiles, height, p.keys, p.depth + p.width)))
+        with tasks(b, grid, products / 16 / max(estimate(size_of(grid)), 1)) as (*head, part):
             at = tuple(b.let("head", i) for i in head)
             keys = self._packed("keys", p.k.part(at), scoring)
             values = self._packed("values", p.v.part(at), mixing)
             scores = b.scratch("scores", dtype, height, simplify(keys.shape[0] * scoring.columns))
-            start = b.let("start", part * per_part)
-            with b.loop("tile", smaller(start + per_part, tiles), start=start) as t:
+            start, stop = (b.let("edge", edge * tiles // parts) for edge in (part, part + 1))
+            with b.loop("tile", stop, start=start) as t:
                 member, top = b.let("member", t % p.group), b.let("row", t // p.group)
                 exact = simplify(p.queries % height) == 0
                 rows = _Rows((*at, member), top * height, p.queries, exact)
+                self._prefetch(rows, height, t - start)
                 seen, common = p.visible_to(b, height, rows.at)
                 peaks = self._score(rows, keys, scores, scoring, seen, common)
                 norms = self._exponentiate(rows, scores, peaks, seen)
                 self._mix(rows, scores, norms, values, mixing, seen)
+
+    def _parts_of_a_head(self, tiles: Dim) -> Dim:
+        """Each part packs the keys again, so there are only as many as keep the threads busy."""
+        workers, heads = Call(WORKERS, ()), larger(size_of(self.problem.batch), 1)
+        wanted = ceil_div((workers - 1) * _TASKS_A_HELPER, heads)
+        parts = simplify(larger(smaller(wanted, tiles // _FEWEST_TILES_IN_A_PART), 1))
+        return parts if isinstance(parts, int) else self.b.let("parts", parts)
+
+    def _prefetch(self, rows: _Rows, height: int, tiles_done: Dim) -> None:
+        """Fetches the next tile's queries, and a tile's share of the next head's keys and values.
+
+        A head's rows are too short and far apart for the CPU to see them coming.
+        """
+        b, p = self.b, self.problem
+        if b.target.is_portable:
+            return
+
+        def fetch(matrix: Operand, first: Dim) -> None:
+            (count, length), line = matrix.shape, CACHE_LINE // matrix.dtype.bytes
+            if matrix.strides is not None and matrix.stride(1) == 1:
+                with (
+                    b.loop("row", smaller(first + height, count), start=first) as row,
+                    b.loop("line", ceil_div(length, line)) as i,
+                ):
+                    b.evaluate(Call(PREFETCH, (matrix.address((row, i * line)),)))
+
+        fetch(p.q.part(rows.head), rows.first + height)
+        if p.batch:
+            *outer, head, _ = rows.head
+            following = (*outer, smaller(head + 1, p.batch[-1] - 1))
+            keys = p.k.viewed((p.keys, p.depth), lambda at: (*following, *at[::-1]))
+            for matrix in (keys, p.v.part(following)):
+                fetch(matrix, tiles_done * height)
 
     def _packed(self, name: str, matrix: Operand, tile: Tile) -> Operand:
         b, (depth, columns) = self.b, matrix.shape
