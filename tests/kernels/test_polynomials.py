@@ -24,7 +24,13 @@ ULPS = {
     **dict.fromkeys((ew.tanh, ew.erf, ew.log1p, ew.asin, ew.sinh, ew.asinh, ew.acosh, ew.atanh), 3),
     **dict.fromkeys((ops.sigmoid, ew.expm1, ew.tan), 4),
 }
-FUNCTIONS = (*ULPS, ops.gelu, ops.gelu_tanh)
+
+
+def silu(x):
+    return ops.sigmoid(x) * x
+
+
+FUNCTIONS = (*ULPS, ops.gelu, ops.gelu_tanh, silu)
 
 
 @functools.cache
@@ -56,6 +62,15 @@ def test_units_in_the_last_place(function, target):
 def test_gelu(function):
     actual, defined = computed(NATIVE)[function], -np.inf != X
     np.testing.assert_allclose(actual[defined], exact(function)[defined], rtol=1e-6, atol=5e-7)
+
+
+@on(NATIVE, PORTABLE)
+def test_silu(target):
+    actual, expected, usual = computed(target)[silu], exact(silu), np.isfinite(X) & (X > -87)
+    ulps = 4 + np.maximum(-X[usual], 0) / (8 if target.has_fma else 1)
+    errors = abs(actual[usual] - expected[usual])
+    assert (errors <= ulps * 2.0**-23 * abs(expected[usual]) + 2e-45).all()
+    np.testing.assert_allclose(actual[~usual], expected[~usual], rtol=0, atol=1e-35)
 
 
 def test_powers():

@@ -114,10 +114,16 @@ def exp_of_negative(x: Expr) -> Expr:
     """
     if x.dtype is not f32:
         return ew.exp(x)
-    x, scale, rounder = ew.maximum(_UNDERFLOW, x), 1 / math.log(2), ROUNDER + _EXPONENT_BIAS
+    mantissa, power = _rough_exp(ew.maximum(_UNDERFLOW, x))
+    return mantissa * power
+
+
+def _rough_exp(x: Expr, sign: int = 1) -> tuple[Expr, Expr]:
+    """Two factors of `exp(sign * x)`, for exponents from `_UNDERFLOW` to `_OVERFLOW`."""
+    scale, rounder = sign / math.log(2), ROUNDER + _EXPONENT_BIAS
     rounded = ew.fma(x, scale, rounder)
     mantissa = polynomial(ew.fma(x, scale, rounder - rounded), (1, *_EXP2))
-    return mantissa * bitcast(bitcast(rounded, i32) << _MANTISSA_BITS, f32)
+    return mantissa, bitcast(bitcast(rounded, i32) << _MANTISSA_BITS, f32)
 
 
 def with_sign_of(magnitude: Expr, x: Expr) -> Expr:
@@ -267,6 +273,17 @@ def sigmoid(x: Expr) -> Expr:
         return 1 / ew.fma(mantissa, _power_of_two(bitcast(rounded, i32)), 1)
     small = ew.exp(-ew.absolute(x))
     return where(x < 0, small, 1) / (1 + small)
+
+
+def gated(x: Expr, gate: Expr) -> Expr:
+    """`x * sigmoid(gate)`, in two thirds of the instructions.
+
+    It is within 4 ulp. Below zero it loses up to `-gate` more, as rounding `gate` itself would.
+    """
+    if x.dtype is not f32:
+        return x * sigmoid(gate)
+    mantissa, power = _rough_exp(ew.maximum(-_OVERFLOW, ew.minimum(-_UNDERFLOW, gate)), sign=-1)
+    return x / ew.fma(mantissa, power, 1)
 
 
 def gelu(x: Expr) -> Expr:

@@ -7,10 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ferrule.ir import Array, Expr, Intrinsic, Kind, f32
+from ferrule.ir import Array, Call, Expr, Intrinsic, Kind, f32
 from ferrule.ir import elementwise as ew
 from ferrule.kernels import polynomials
-from ferrule.ops.attributes import LOWERING
+from ferrule.ops.attributes import IMPLEMENT, LOWERING
+from ferrule.target import Target
 
 GELU_CUBIC = 0.044715
 GELU_SCALE = math.sqrt(2 / math.pi)
@@ -41,12 +42,12 @@ def _normal_cdf(x: Expr) -> Expr:
     return 0.5 * (1 + ew.erf(x * math.sqrt(0.5)))
 
 
-def _gelu_tanh_gate(x: Expr) -> Expr:
-    return sigmoid(x * ew.fma(x * x, 2 * GELU_SCALE * GELU_CUBIC, 2 * GELU_SCALE))
+def _gelu_tanh_logit(x: Expr) -> Expr:
+    return x * ew.fma(x * x, 2 * GELU_SCALE * GELU_CUBIC, 2 * GELU_SCALE)
 
 
 def _gelu_tanh_slope(_: Expr, x: Expr) -> Expr:
-    gate = _gelu_tanh_gate(x)
+    gate = sigmoid(_gelu_tanh_logit(x))
     return gate + x * gate * (1 - gate) * (2 * GELU_SCALE) * (1 + 3 * GELU_CUBIC * x * x)
 
 
@@ -71,6 +72,24 @@ gelu_tanh = _activation(
     "gelu_tanh",
     Kind.FLOAT,
     lambda x: x * _logistic(2 * GELU_SCALE * (x + GELU_CUBIC * x.astype(np.float64) ** 3)),
-    lambda x: x * _gelu_tanh_gate(x),
+    lambda x: polynomials.gated(x, _gelu_tanh_logit(x)),
     _gelu_tanh_slope,
 )
+silu = _activation(
+    "silu",
+    Kind.FLOAT,
+    lambda x: x * _logistic(x),
+    lambda x: polynomials.gated(x, x),
+    lambda y, x: y + sigmoid(x) * (1 - y),
+)
+
+
+def _as_silu(product: Call, _: Target) -> Expr | None:
+    """It is found this late so that backends see the two operators that the model has."""
+    for x, gate in (product.args, product.args[::-1]):
+        if isinstance(gate, Call) and gate.op is sigmoid and gate.args[0] is x:
+            return silu(x)
+    return None
+
+
+ew.multiply.set(IMPLEMENT, _as_silu)
