@@ -77,6 +77,12 @@ ELEMENT: Attribute[Callable[[Call, Shape, Sequence[Operand]], Expr] | None] = At
 VIEW: Attribute[bool] = Attribute("view flag", default=False)
 """Whether the index expression only picks an element of the first argument, by position alone."""
 
+REPEATS_ROWS: Attribute[Callable[[Call], bool]] = Attribute("enlarging test", lambda _: False)
+"""Whether the call enlarges its first argument by repeating whole rows, as a nearest Resize does.
+
+Reading through it is then as quick as reading a stored copy.
+"""
+
 SAME_BYTES: Attribute[bool] = Attribute("aliasing flag", default=False)
 """Whether the result has the first argument's bytes in order, and so can share its buffer."""
 

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from ferrule.arith import can_prove, size_of
+from ferrule.arith import can_prove, estimate, size_of
 from ferrule.errors import RunError
 from ferrule.ir import (
     Array,
+    Call,
     Dim,
     Expr,
     Shape,
@@ -29,7 +30,7 @@ from ferrule.ir.intrinsic import common_dtype
 from ferrule.kernels.elementwise import copy
 from ferrule.kernels.loops import axis_names, nest
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.attributes import READS_NARROW, Access
+from ferrule.ops.attributes import READS_NARROW, REPEATS_ROWS, Access
 from ferrule.ops.creation import full, iota
 from ferrule.ops.declaration import Operator, expect, normal_axis, operator, with_item
 from ferrule.ops.narrow import KEEPS_NARROW
@@ -102,7 +103,15 @@ class Gather(Operator):
         return move_axis(reshape(sums, (size, *before, *after)), 0, self.axis), None
 
 
+def _repeats_rows(call: Call) -> bool:
+    assert isinstance(call.attrs, Gather)
+    (x, indices), axis = call.args, call.attrs.axis
+    is_longer = indices.rank == 1 and estimate(indices.shape[0]) > estimate(x.shape[axis])
+    return is_longer and axis < x.rank - 1
+
+
 Gather.op.set(READS_NARROW, 0)
+Gather.op.set(REPEATS_ROWS, _repeats_rows)
 
 
 def gather(x: Expr, indices: Expr, axis: int = 0) -> Expr:

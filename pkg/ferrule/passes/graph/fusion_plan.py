@@ -25,6 +25,7 @@ from ferrule.ops.attributes import (
     EPILOGUE,
     KERNEL,
     MOVES_TO,
+    REPEATS_ROWS,
     SAME_BYTES,
     VIEW,
     Access,
@@ -225,7 +226,10 @@ class _Planner:
         from_nothing = not any(arg.shape for arg in call.args) and not attribute(call, ELEMENTWISE)
         if (is_view or from_nothing) and call.effect is Effect.PURE:
             return list(sites) if len(sites) <= _MOST_COPIES else None
-        return list(sites) if len(sites) == 1 and not next(iter(sites)).repeated else None
+        if len(sites) != 1:
+            return None
+        (site,) = sites
+        return [site] if not site.repeated or attribute(call, REPEATS_ROWS)(call) else None
 
     def _sites_through(self, user: Expr, position: int, value: Expr) -> list[_Site] | None:
         if has_kernel(user):

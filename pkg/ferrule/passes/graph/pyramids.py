@@ -1,0 +1,89 @@
+"""Pointwise convolutions of enlarged and concatenated images, as feature pyramids have them."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from ferrule.arith import size_of
+from ferrule.ir import Array, Call, Constant, Expr, constant, f32
+from ferrule.ops import Concat, Conv, concat, reshape
+from ferrule.ops.attributes import REPEATS_ROWS
+from ferrule.ops.tuned.joined import joined_product
+from ferrule.ops.tuned.matmul import multiplies_bfloat16
+from ferrule.ops.views import restate
+from ferrule.passes.graph.dataflow import attribute
+from ferrule.rewrite import PassContext, rule, used_once
+
+_FEWEST_CHANNELS_A_PART = 8
+"""With fewer on average, starting a loop for each part costs more than copying them."""
+_MOST_PARTS = 16
+
+
+def _pointwise(call: Call) -> tuple[Conv, Expr, Array] | None:
+    """The attributes, input and weights of a pointwise convolution that alone reads that input."""
+    match call:
+        case Call(args=(x, Constant() as weight), attrs=Conv(groups=1, channels_last=True) as conv):
+            if conv.window.is_pointwise and x.dtype is f32 and weight.array.size and used_once(x):
+                return conv, x, weight.array
+    return None
+
+
+def _is_enlarged(image: Expr) -> bool:
+    return isinstance(image, Call) and attribute(image, REPEATS_ROWS)(image)
+
+
+def _parts(image: Expr, weight: Array) -> list[tuple[Expr, Array]]:
+    """If `image` is joined along its channels, each part with the weights that it meets."""
+    match image:
+        case Call(args=parts, attrs=Concat(axis)) if axis == image.rank - 1:
+            channels = [size for part in parts if isinstance(size := part.shape[-1], int)]
+            if len(channels) == len(parts) and all(channels):
+                cuts = list(itertools.accumulate(channels[:-1]))
+                return list(zip(parts, np.split(weight, cuts, axis=1), strict=True))
+    return []
+
+
+@rule(Conv.op)
+def _enlarge_afterwards(call: Call) -> Expr | None:
+    """conv(enlarge(x), w) -> enlarge(conv(x, w))"""
+    match _pointwise(call):
+        case conv, Call(args=(small, *rest)) as image, _ if _is_enlarged(image):
+            return restate(image.replace(args=(conv(small, call.args[1]), *rest)), call.shape)
+    return None
+
+
+@rule(Conv.op)
+def _split_off_enlarged(call: Call) -> Expr | None:
+    """conv(concat(enlarge(a), b), w) -> conv(enlarge(a), wa) + conv(b, wb)"""
+    if (found := _pointwise(call)) is None:
+        return None
+    conv, image, weight = found
+    parts = _parts(image, weight)
+    enlarged = next((pair for pair in parts if _is_enlarged(pair[0]) and used_once(pair[0])), None)
+    if enlarged is None or len(parts) == 1:
+        return None
+    images, weights = zip(*(pair for pair in parts if pair is not enlarged), strict=True)
+    first = conv(enlarged[0], constant(enlarged[1]))
+    second = conv(concat(images, -1), constant(np.concatenate(weights, axis=1)))
+    return restate(first, call.shape) + restate(second, call.shape)
+
+
+@rule(Conv.op)
+def _read_parts_in_place(call: Call) -> Expr | None:
+    """conv(concat(a, b), w) -> joined_matmul(w, a, b)"""
+    target = PassContext.current().target
+    if (found := _pointwise(call)) is None or multiplies_bfloat16(target, call):
+        return None
+    _, image, weight = found
+    parts, rows = _parts(image, weight), size_of(call.shape[:-1])
+    if not 1 < len(parts) <= min(weight.shape[1] // _FEWEST_CHANNELS_A_PART, _MOST_PARTS):
+        return None
+    matrices = [reshape(part, (rows, part.shape[-1])) for part, _ in parts]
+    matrix = constant(weight.reshape(len(weight), -1).T)
+    return reshape(joined_product(target, matrices, matrix), call.shape)
+
+
+PYRAMID_RULES = (_enlarge_afterwards, _split_off_enlarged, _read_parts_in_place)
+"""They have a pointwise convolution read what its input would have been copied from."""
