@@ -88,6 +88,7 @@ def test_tensors_go_in_and_out_without_a_copy(torch, monkeypatch):
         seen[:] = (int(fr.runtime._native.ffi.cast("uintptr_t", x)) for x in tensors)
         return call(binding, workspace, tensors)
 
+    model(a, b)
     monkeypatch.setattr("ferrule.runtime.model._call", watch)
     assert model.run({"a": a, "b": b}, out={"c": c, "d": d})["c"] is c
     assert seen == [x.data_ptr() for x in (a, b, c, d)]

@@ -52,7 +52,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def loops():
-    return fr.compile(parse(LOOPS))
+    return fr.compile(parse(LOOPS), state={"x": "y"})
 
 
 def resident():
@@ -151,6 +151,16 @@ def test_another_thread_cancels_one_run(loops, endless):
         loops.run(feed(0, 0), cancel=cancel)
     with pytest.raises(InputError, match="cancel must be"):
         loops.run(feed(0, 0), cancel=True)
+
+
+def test_a_cancelled_step_leaves_a_stream_as_it_was(loops):
+    stream, cancel = loops.stream(), threading.Event()
+    stream.state = {"x": [1, 2]}
+    threading.Timer(0.02, cancel.set).start()
+    with pytest.raises(CancelledError):
+        stream.run({"adds": FOREVER, "swaps": 0}, cancel=cancel)
+    stream.run({"adds": 1, "swaps": 0})
+    assert stream.state["x"].tolist() == [2, 4]
 
 
 def test_ctrl_c_stops_a_run(loops):

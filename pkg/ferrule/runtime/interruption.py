@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from ferrule.errors import CancelledError, InputError
 from ferrule.runtime._native import ffi, lib
 
-__all__ = ["POLL", "Flag", "cause_of_stop", "handle_of"]
+__all__ = ["POLL", "Flag", "cause_of_stop", "check_flag"]
 
 POLL = lib.ferrule_poll
 """What a workspace takes as its `poll`."""
@@ -27,12 +27,11 @@ class Flag(Protocol):
     def is_set(self) -> bool: ...
 
 
-def handle_of(cancel: Flag) -> Any:
-    """What a workspace takes as its `cancel`. Raises if the flag is set already."""
+def check_flag(cancel: Flag) -> None:
+    """Raises if what a caller gave is no flag, or is set already."""
     if not callable(getattr(cancel, "is_set", None)):
         raise InputError(f"cancel must be a threading.Event, got {type(cancel).__name__}")
     _check(cancel)
-    return ffi.new_handle(cancel)
 
 
 def cause_of_stop() -> BaseException:

@@ -14,7 +14,7 @@ from ferrule.runtime._native import ffi, lib
 from ferrule.runtime.artifact import Artifact
 from ferrule.runtime.generator import Generator
 from ferrule.runtime.inputs import arrange, conform, solve_symbols
-from ferrule.runtime.interruption import Flag, cause_of_stop, handle_of
+from ferrule.runtime.interruption import Flag, cause_of_stop, check_flag
 from ferrule.runtime.library import Library
 from ferrule.runtime.manifest import Manifest, TensorSpec
 from ferrule.runtime.outputs import Destinations
@@ -110,12 +110,17 @@ class Model:
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
             raise InputError(f"run takes a mapping of names to arrays, got {type(inputs).__name__}")
         given = self._arrange((), inputs)
+        if cancel is not None:
+            check_flag(cancel)
         into = None if out is None else Destinations(self._outputs, out)
         if self._translator is None:
             outputs = self._execute(given, into, cancel)
         else:
             outputs = self._translated(given, into, cancel)
-        results = dict(zip(self._output_names, outputs))  # noqa: B905 (`strict` costs 0.1 us)
+        if len(outputs) == 1:  # `zip` would be a tenth of a small model's time.
+            results = {self._output_names[0]: outputs[0]}
+        else:
+            results = dict(zip(self._output_names, outputs))  # noqa: B905 (`strict` costs 0.1 us)
         if into is not None:
             into.deliver(results)
         return results
@@ -219,29 +224,18 @@ class Model:
             addresses.append(_address(output))
         if plan.tensors is not None:
             addresses = plan.with_caches(addresses)
-        handle = None if cancel is None else handle_of(cancel)
 
         idle = self._workspaces.idle
         try:
             workspace = idle.pop()
         except IndexError:
             workspace = self._workspaces.new(self._library(), self.manifest)
-        is_unusual = workspace.settled != plan.arena_bytes
-        if is_unusual and workspace.size < plan.arena_bytes:
-            workspace.reserve(plan.arena_bytes)
-        if self._generator is not None:
-            workspace.native.generator = (generator or self._generator).native
-        if plan.late:
-            workspace.reclaim()
-        if handle is None:
+        if workspace.settled == plan.arena_bytes and cancel is None:
             code = _call(plan.binding, workspace.native, addresses)
         else:
-            workspace.native.cancel = handle
-            code = _call(plan.binding, workspace.native, addresses)
-            workspace.native.cancel = ffi.NULL
-        if plan.late and not code:
-            plan.collect(outputs, workspace.lend)
-        if is_unusual:
+            code = workspace.run(plan, addresses, generator or self._generator, cancel)
+            if plan.late and not code:
+                plan.collect(outputs, workspace.lend)
             self._workspaces.review(workspace, plan.arena_bytes)
         idle.append(workspace)
         if not code:

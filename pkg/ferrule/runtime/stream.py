@@ -15,7 +15,7 @@ from ferrule.errors import InputError
 from ferrule.runtime.contents import Contents
 from ferrule.runtime.generator import Generator
 from ferrule.runtime.inputs import arrange, check_bounds, conform, solve_some
-from ferrule.runtime.interruption import Flag
+from ferrule.runtime.interruption import Flag, check_flag
 from ferrule.runtime.manifest import TensorSpec
 from ferrule.runtime.plan import Plan
 
@@ -75,6 +75,8 @@ class Stream:
         """
         if not isinstance(inputs, Mapping):
             raise InputError(f"run takes a mapping of names to arrays, got {type(inputs).__name__}")
+        if cancel is not None:
+            check_flag(cancel)
         names = (self._manifest.outputs[i].name for i in self._given)
         return dict(zip(names, self._run((), inputs, cancel), strict=True))
 

@@ -7,10 +7,11 @@ from typing import Any
 
 from ferrule.errors import RunError
 from ferrule.runtime._native import ffi, lib
-from ferrule.runtime.interruption import POLL
+from ferrule.runtime.generator import Generator
+from ferrule.runtime.interruption import POLL, Flag
 from ferrule.runtime.library import Library
 from ferrule.runtime.manifest import Manifest
-from ferrule.runtime.plan import describe_error
+from ferrule.runtime.plan import Plan, describe_error
 
 __all__ = ["Workspace", "Workspaces"]
 
@@ -26,10 +27,20 @@ class Workspace:
 
     Attributes:
         size: The arena's bytes, or -1 without one.
-        settled: The arena's bytes in a run that needs neither `reserve` nor a `review`, if any.
+        settled: The arena's bytes in a run that needs nothing but the native call, or -1.
+        is_plain: Whether any run of the model can do without `run`, and then a `review`.
     """
 
-    __slots__ = ("__weakref__", "_arena", "_blocks", "_returned", "native", "settled", "size")
+    __slots__ = (
+        "__weakref__",
+        "_arena",
+        "_blocks",
+        "_returned",
+        "is_plain",
+        "native",
+        "settled",
+        "size",
+    )
 
     def __init__(self, library: Library, manifest: Manifest) -> None:
         blocks = ffi.new("ferrule_block[]", manifest.heap_blocks)
@@ -41,12 +52,31 @@ class Workspace:
         pointers = {"blocks": blocks, "capacities": capacities, "states": states, "poll": POLL}
         self.native = ffi.new("ferrule_workspace *", {**pointers, "block_count": len(blocks)})
         self.size = self.settled = -1
+        self.is_plain = not (manifest.heap_blocks or manifest.late_outputs or manifest.is_random)
         self._arena = None
         self._blocks = blocks
         self._returned: dict[int, tuple[Any, int]] = {}
         """By position, blocks whose borrowers are gone. One that is dropped from here is freed."""
 
-    def reserve(self, size: int) -> None:
+    def run(
+        self, plan: Plan, tensors: list[Any], generator: Generator | None, cancel: Flag | None
+    ) -> int:
+        """Gives a run all that it may need, and makes the native call."""
+        if self.size < plan.arena_bytes:
+            self._reserve(plan.arena_bytes)
+        if generator is not None:
+            self.native.generator = generator.native
+        if self._returned:
+            self._reclaim()
+        handle = None if cancel is None else ffi.new_handle(cancel)
+        if handle is not None:
+            self.native.cancel = handle
+        code: int = lib.ferrule_call(plan.binding, self.native, tensors)
+        if handle is not None:
+            self.native.cancel = ffi.NULL
+        return code
+
+    def _reserve(self, size: int) -> None:
         """Replaces the arena by one of `size` bytes."""
         self.size, self.settled, self._arena = -1, -1, None
         pointer = lib.ferrule_arena_new(size)
@@ -76,7 +106,7 @@ class Workspace:
                 return ffi.buffer(loan, size)
         return None
 
-    def reclaim(self) -> None:
+    def _reclaim(self) -> None:
         """Puts returned blocks back in their places, unless others have taken those."""
         while self._returned:
             position, (data, size) = self._returned.popitem()
@@ -110,8 +140,7 @@ class Workspaces:
     def review(self, workspace: Workspace, arena_bytes: int) -> None:
         """Notes what a run used, and empties workspaces that have been too large for a while."""
         native = workspace.native
-        # A heap's use is known only after each run.
-        workspace.settled = -1 if native.block_count else arena_bytes
+        workspace.settled = arena_bytes if workspace.is_plain else -1
         if not self._has_large and workspace.size + native.heap_held <= _TOLERATED_BYTES:
             return
         self._has_large, used = True, arena_bytes + native.heap_used
