@@ -33,4 +33,7 @@ def assert_spans_are_true(module):
             else:
                 assert len(heavy) <= (3 if is_attention else len(kernels)), (call.op.name, heavy)
                 claims.update(heavy)
-        assert set(claims.values()) <= {1}, claims.most_common(3)
+        # A softmax down columns finds its maxima, its sums and its quotients in turn.
+        assert not [
+            n for n, count in claims.items() if count > (3 if n.op_type == "Softmax" else 1)
+        ]
