@@ -27,6 +27,10 @@ from ferrule.kernels.tiling import CACHE_LINE, Blocking, Left, Tile, choose_bloc
 
 _OPEN_TAIL_ROWS = 2
 """An open number of rows ends with tiles this short, the least that keeps the FMA units busy."""
+_MOST_REPEATED_ROWS = 0.015
+"""The share that may be computed twice, to spare the code for a second height of tile."""
+_SHALLOWEST_ROLLED = 512
+"""The depth from which an epilogue's loop over rows, which is far less code, costs under 0.5%."""
 
 
 class Rows(Protocol):
@@ -141,6 +145,12 @@ class Contraction:
 
     def _tiles_between(self, task: _Task, start: Dim, stop: Dim) -> None:
         b, rows, height = self._b, self._rows, self._tile.rows
+        if isinstance(rows, int) and 0 < -rows % height <= rows * _MOST_REPEATED_ROWS:
+            # The last tile moves back over the one before it, and writes only its own rows.
+            with b.loop("tile", stop, start=start) as t:
+                first = b.let("first", smaller(t * height, rows - height))
+                self._one_tile(task, t, first, height, repeats=-rows % height)
+            return
         # With a known number of rows, the last tiles each give up one, so that none is very short.
         tall = simplify(
             rows - self._tiles * (height - 1) if isinstance(rows, int) else rows // height
@@ -158,8 +168,16 @@ class Contraction:
                 self._one_tile(task, tall, first, _OPEN_TAIL_ROWS, overhangs=True)
 
     def _one_tile(
-        self, task: _Task, t: Dim, first: Dim, height: int, *, overhangs: bool = False
+        self,
+        task: _Task,
+        t: Dim,
+        first: Dim,
+        height: int,
+        *,
+        overhangs: bool = False,
+        repeats: int = 0,
     ) -> None:
+        """`repeats` is how many of the last tile's rows belong to the tile before it."""
         b, tile, partial = self._b, self._tile, task.partial
         dtype = self._result.dtype
 
@@ -188,12 +206,13 @@ class Contraction:
             for m, n, value in sums:
                 column = task.panel * tile.columns + n
                 count = self._columns - column if partly else None
-                with b.when(not overhangs or first + m < self._rows):
+                is_own = not repeats or (as_expr(m) >= repeats) | (t < self._tiles - 1)
+                with b.when(first + m < self._rows if overhangs else is_own):
                     self._result.write_vector(b, (*task.batch, first + m, column), value, count)
 
         with b.when(as_expr(task.stage) >= self._stages - 1):
             ragged = simplify(self._columns % tile.columns) != 0
-            if overhangs:  # It is rarely run, so its code is kept short.
+            if overhangs or estimate(self._depth) >= _SHALLOWEST_ROLLED:
                 write(acc.drain_by_row(), partly=ragged)
                 return
             # Masks would slow every panel, and take registers from the sums.

@@ -28,7 +28,7 @@ from ferrule.ir import (
 )
 from ferrule.ops import narrow
 from ferrule.ops.attributes import FLOPS, WIDENS
-from ferrule.ops.views import static
+from ferrule.ops.views import Reshape, Transpose, static
 
 _LARGEST_GROWTH = 1 << 18
 """How many elements a folded constant may have beyond a few times those that it was made from."""
@@ -58,9 +58,34 @@ def fold(call: Call, *, eagerly: bool = False) -> Expr | None:
     `eagerly`, so are two kinds that later passes do better by: one that `widens` a weight, and one
     that overflows half precision.
     """
-    evaluate = call.op[EVALUATE] if isinstance(call.op, Op) else None
     arrays = [array for arg in call.args if (array := value_of(arg)) is not None]
-    if evaluate is None or len(arrays) != len(call.args) or call.effect is not Effect.PURE:
+    return _folded(call, arrays, eagerly=eagerly) if len(arrays) == len(call.args) else None
+
+
+def fold_through_views(call: Call) -> Expr | None:
+    """`fold` for a call on views of constants, which are not made constants themselves."""
+    arrays = [array for arg in call.args if (array := _viewed_value(arg)) is not None]
+    return _folded(call, arrays, eagerly=False) if len(arrays) == len(call.args) else None
+
+
+def _viewed_value(value: Expr) -> Array | None:
+    views = []
+    while isinstance(value, Call) and isinstance(value.attrs, Reshape | Transpose):
+        views.append(value)
+        value = value.args[0]
+    if not isinstance(value, Constant) or not all(
+        isinstance(n, int) for v in views for n in v.shape
+    ):
+        return None
+    array = value.array
+    for view in reversed(views):
+        array = np.asarray(narrow.evaluate(view, [array]))
+    return array
+
+
+def _folded(call: Call, arrays: Sequence[Array], *, eagerly: bool) -> Expr | None:
+    evaluate = call.op[EVALUATE] if isinstance(call.op, Op) else None
+    if evaluate is None or call.effect is not Effect.PURE:
         return None
     if widens(call) and not eagerly:
         return None

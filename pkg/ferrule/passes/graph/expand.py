@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ferrule.ir import Call, Expr, Function, Module
 from ferrule.ops.attributes import DECOMPOSE, IMPLEMENT, SPELL_OUT
-from ferrule.ops.folding import widens
+from ferrule.ops.folding import fold_through_views, widens
 from ferrule.passes.graph.dataflow import attribute, tensor_calls
 from ferrule.passes.graph.pyramids import PYRAMID_RULES
 from ferrule.passes.graph.simplify import SIMPLIFICATIONS, fold_any
@@ -20,7 +20,13 @@ def _decompose(call: Call) -> Expr | None:
 @rule(Call)
 def _implement(call: Call) -> Expr | None:
     implement = attribute(call, IMPLEMENT)
-    return implement(call, PassContext.current().target) if implement else None
+    result = implement(call, PassContext.current().target) if implement else None
+    if not isinstance(result, Call):
+        return result
+    # Weights are transposed, reshaped and packed. Folding each step would copy them three times.
+    packed = [fold_through_views(x) if isinstance(x, Call) else None for x in result.args]
+    args = tuple(old if new is None else new for old, new in zip(result.args, packed, strict=True))
+    return result if args == result.args else result.replace(args=args)
 
 
 @rule(Call)
