@@ -151,6 +151,10 @@ class Contraction:
                 first = b.let("first", smaller(t * height, rows - height))
                 self._one_tile(task, t, first, height, repeats=-rows % height)
             return
+        if not isinstance(rows, int) and height == _OPEN_TAIL_ROWS:
+            with b.loop("tile", stop, start=start) as t:
+                self._one_tile(task, t, t * height, height, overhangs=True)
+            return
         # With a known number of rows, the last tiles each give up one, so that none is very short.
         tall = simplify(
             rows - self._tiles * (height - 1) if isinstance(rows, int) else rows // height

@@ -220,7 +220,9 @@ class Build:
             source = elf.weights_assembly(_WEIGHTS_FILE) + source
         (folder / _DATA_SOURCE).write_text(source)
         command = (*self._driver, "-c", _DATA_SOURCE, "-o", _DATA_OBJECT)
-        self._commands.start(command, lambda: (folder / _WEIGHTS_FILE).unlink(missing_ok=True))
+        self._commands.start(
+            command, lambda: (folder / _WEIGHTS_FILE).unlink(missing_ok=True), first=True
+        )
         return _DATA_OBJECT
 
     def _link(self, objects: Sequence[str], flags: Sequence[str]) -> Path:

@@ -70,11 +70,17 @@ class Commands:
         """Those that neither a command nor the caller is using."""
         return max(0, self._cpus - self._busy_threads - 1)
 
-    def start(self, command: Sequence[str], then: Callable[[], object] = lambda: None) -> None:
+    def start(
+        self,
+        command: Sequence[str],
+        then: Callable[[], object] = lambda: None,
+        *,
+        first: bool = False,
+    ) -> None:
         """Queues a command. If it succeeds, `collect` calls `then` in the caller's thread."""
         self._uncollected += 1
         with self._lock:
-            self._waiting.append((command, then))
+            self._waiting.insert(0 if first else len(self._waiting), (command, then))
             if self._busy_threads < self._cpus:
                 self._busy_threads += 1
                 thread = threading.Thread(target=self._work, name="ferrule-commands")
