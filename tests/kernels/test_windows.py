@@ -79,6 +79,18 @@ def test_open_batch_height_and_width(target):
     )
 
 
+def test_a_last_tile_that_moves_back_and_one_place_an_image():
+    """The counts of places are primes, so that no height of tile divides them."""
+    sizes = [(1, 16, 1, 1009), (1, 600, 1, 557), (ir.Symbol("n"), 24, 1, 1)]
+    xs = [ir.tensor(f"x{i}", ir.f32, shape) for i, shape in enumerate(sizes)]
+    windows = ops.Window.of((1, 3), padding=1), ops.Window.of((1, 1)), ops.Window.of((1, 1))
+    ys = [
+        ops.relu(ops.conv(x, weights(70, x.shape[1], *window.sizes), window))
+        for x, window in zip(xs, windows, strict=True)
+    ]
+    check(module_of(xs, *ys), {"n": 1}, {"n": 4}, {"n": 5})
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_channels_stay_apart_in_rows_of_any_open_width(seed):
     rng, channels = random.Random(seed), (7, 112, 180)[seed]

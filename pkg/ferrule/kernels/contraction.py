@@ -25,7 +25,7 @@ from ferrule.kernels.saturation import Excess
 from ferrule.kernels.tile import Accumulators
 from ferrule.kernels.tiling import CACHE_LINE, Blocking, Left, Tile, choose_blocking, depth_limit
 
-_OPEN_TAIL_ROWS = 2
+OPEN_TAIL_ROWS = 2
 """An open number of rows ends with tiles this short, the least that keeps the FMA units busy."""
 _MOST_REPEATED_ROWS = 0.015
 """The share that may be computed twice, to spare the code for a second height of tile."""
@@ -125,7 +125,7 @@ class Contraction:
             pace = prefetch_pace(b, tile, sharing, fields=self._fields)
             partial = None
             if self._stages != 1:
-                height = plan.most_tiles * tile.rows + _OPEN_TAIL_ROWS
+                height = plan.most_tiles * tile.rows + OPEN_TAIL_ROWS
                 partial = b.scratch("partial", self._result.dtype, height, tile.columns)
             with b.loop("stage", self._stages) as stage:
                 weights = self._stage_of_panel((*batch, panel), stage)
@@ -151,7 +151,7 @@ class Contraction:
                 first = b.let("first", smaller(t * height, rows - height))
                 self._one_tile(task, t, first, height, repeats=-rows % height)
             return
-        if not isinstance(rows, int) and height == _OPEN_TAIL_ROWS:
+        if not isinstance(rows, int) and height == OPEN_TAIL_ROWS:
             with b.loop("tile", stop, start=start) as t:
                 self._one_tile(task, t, t * height, height, overhangs=True)
             return
@@ -166,10 +166,10 @@ class Contraction:
                 with b.loop("tile", stop, start=larger(start, tall)) as t:
                     self._one_tile(task, t, t * (height - 1) + tall, height - 1)
         elif simplify(rows % height) != 0:
-            tails = ceil_div(rows % height, _OPEN_TAIL_ROWS)
+            tails = ceil_div(rows % height, OPEN_TAIL_ROWS)
             with b.when((start <= tall) & (stop > tall)), b.loop("tail", tails) as i:
-                first = tall * height + i * _OPEN_TAIL_ROWS
-                self._one_tile(task, tall, first, _OPEN_TAIL_ROWS, overhangs=True)
+                first = tall * height + i * OPEN_TAIL_ROWS
+                self._one_tile(task, tall, first, OPEN_TAIL_ROWS, overhangs=True)
 
     def _one_tile(
         self,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ferrule.arith import size_of, unflatten
+from ferrule.arith import same, size_of, unflatten
 from ferrule.ir import (
     Array,
     Call,
@@ -27,7 +27,7 @@ from ferrule.ir.elementwise import To
 from ferrule.ir.intrinsic import common_dtype
 from ferrule.ir.machine import TRUNCATE
 from ferrule.kernels import sliding
-from ferrule.kernels.contraction import Contraction, Rows
+from ferrule.kernels.contraction import OPEN_TAIL_ROWS, Contraction, Rows
 from ferrule.kernels.loaders import MatrixRows, WindowRows
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.products import DOT_BF16, FMA, Product
@@ -215,6 +215,9 @@ def as_product(
     """The convolution with each group's `[taps * channels, filters]`."""
     groups, _, filters = static(matrices.shape)
     places = size_of((x.shape[0], *window.output_shape(x.shape[1:-1])))
+    if not isinstance(places, int) and same(places, x.shape[0]):
+        # One place an image, as in squeeze-and-excitation, is too little work for two tile heights.
+        places = OPEN_TAIL_ROWS
     tile = choose_tile(target, matrices.dtype, places, filters, product=product)
     return PackedConv(window, tile, groups * filters, channels_last=True)(
         x, Panels(tile.columns)(matrices), *excess
