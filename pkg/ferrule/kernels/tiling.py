@@ -24,8 +24,7 @@ _TALLEST_TILE = 8
 """More rows than this run out of address registers, or of ways in the first cache."""
 _PORTABLE_ROWS, _PORTABLE_COLUMNS = 3, 32
 """Fills the registers of AVX2 or NEON. GCC unrolls a narrower row, and fails to vectorise it."""
-_ENOUGH_TASKS, _ENOUGH_PACKING_TASKS = 32, 4
-_FEWEST_TILES_AFTER_PACKING = 8
+_ENOUGH_TASKS = 32
 _INTEGER_REGISTERS = 8
 """What addresses, counters and one left operand leave of a scalar core's."""
 
@@ -111,7 +110,8 @@ def choose_tile(
         loads = (tile.rows + tile.vectors) / 16
         return tiles * estimate(ceil_div(columns, tile.columns)) * (tile.cycles(dtype) + loads)
 
-    widest = widest or (8 if rows in (1, 2) else 4)
+    # Narrower tiles fit five vectors badly, and any other number well enough.
+    widest = widest or (8 if rows in (1, 2) else 5 if ceil_div(columns, lanes) == 5 else 4)
     return min((tile for vectors in range(widest, 0, -1) for tile in fitted(vectors)), key=time)
 
 
@@ -146,13 +146,8 @@ def choose_block(
     return max(room // max(tile_bytes, 1), fewest), resident
 
 
-def tiles_in_a_task(tiles: int, other_tasks: int, *, packs: bool = False) -> int:
-    """How many of `tiles` a task takes, when the kernel's other axes give `other_tasks` for each.
-
-    A task that `packs` its right operand spends about a tile's time on that, so it is larger.
-    """
-    if packs:
-        return max(tiles * other_tasks // _ENOUGH_PACKING_TASKS, _FEWEST_TILES_AFTER_PACKING)
+def _tiles_in_a_task(tiles: int, other_tasks: int) -> int:
+    """How many of `tiles` a task takes, when a kernel's other axes give `other_tasks` for each."""
     wanted = -(-_ENOUGH_TASKS // max(other_tasks, 1))
     return -(-tiles // wanted)
 
@@ -205,7 +200,7 @@ def choose_blocking(
         parts = 1 if whole_blocks else 2
         even = ceil_div(tiles, larger(blocks, 1) * parts)
         return Blocking(blocks, parts, even, per_block + parts, prefetch)
-    per_part = tiles_in_a_task(per_block, batch * estimate(blocks) * panels)
+    per_part = _tiles_in_a_task(per_block, batch * estimate(blocks) * panels)
     if whole_blocks or per_part == per_block:
         return Blocking(blocks, 1, per_block, per_block, prefetch)
     parts = -(-per_block // per_part)
