@@ -20,6 +20,7 @@ from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.window import Window
 
 _FEWEST_ROWS_IN_A_BAND = 6
+_ROWS_FOR_A_REPEATED_ONE = 10
 _CYCLES_A_BAND = 1e6
 
 
@@ -58,8 +59,11 @@ def chain(
     """Emits all rows of the last stage into `result`."""
     batch, height, *_ = result.shape
     window, workers = sliding.window, Call(WORKERS, ())
-    # Two bands a thread let a quick one help a slow one.
-    wanted = ceil_div(workers * smaller(workers, 2), larger(batch, 1))
+    # Two bands a thread let a quick one help a slow one, which is worth little repeated work.
+    each = smaller(workers, 2)
+    if before and (shortest := shortest_band(window)):
+        each = larger(smaller(each, batch * height // (workers * shortest)), 1)
+    wanted = ceil_div(workers * each, larger(batch, 1))
     bands = larger(smaller(wanted, height // _FEWEST_ROWS_IN_A_BAND), 1)
     bands = bands if isinstance(bands, int) else b.let("bands", bands)
     with tasks(b, (batch, bands), _CYCLES_A_BAND) as (image, part):
@@ -71,13 +75,22 @@ def chain(
         with b.loop("oy", bottom, start=top) as y:
             if before and ring:
                 first = window.source(0, y, 0)
-                kept = where(ew.equal(y, top), 0, max(window.reach(0) - window.strides[0], 0))
+                kept = where(ew.equal(y, top), 0, _shared_rows(window))
                 stop = smaller(first + window.reach(0), before.type.shape[1])
                 with b.loop("iy", stop, start=larger(first + kept, 0)) as source:
                     before.emit(ring[0], None, n, source)
             sliding.emit(line[0] if line else result, ring[1] if ring else None, n, y)
             if after and line:
                 after.emit(result, line[1], n, y)
+
+
+def _shared_rows(window: Window) -> int:
+    return max(window.reach(0) - window.strides[0], 0)
+
+
+def shortest_band(window: Window) -> int:
+    """The rows of a result that make up for the inputs which the next band computes again."""
+    return _ROWS_FOR_A_REPEATED_ONE * _shared_rows(window) // window.strides[0]
 
 
 def ring_rows(window: Window) -> int:

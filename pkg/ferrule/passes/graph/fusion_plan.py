@@ -18,7 +18,7 @@ from ferrule.arith import estimate, size_of
 from ferrule.core import structural_equal
 from ferrule.ir import ELEMENTWISE, Call, Effect, Expr, TensorType, buffer
 from ferrule.kernels.operands import Operand
-from ferrule.kernels.rows import RowKernel, ring_rows
+from ferrule.kernels.rows import RowKernel, ring_rows, shortest_band
 from ferrule.ops.attributes import (
     ACCESS,
     ELEMENT,
@@ -60,6 +60,14 @@ def _is_better_passed_by_row(value: Expr, layers: tuple[Call, Call]) -> bool:
         estimate(size_of(w.shape)) * w.dtype.bytes for layer in layers for w in layer.args[1:]
     )
     return image > max(PassContext.current().target.l2_bytes // 2, weights)
+
+
+def _is_worth_bands(layer: Call, sliding: RowKernel) -> bool:
+    """Whether threads would repeat little of a window's input, or that input is far too large."""
+    x = layer.args[0]
+    image = estimate(size_of(x.shape[1:])) * x.dtype.bytes
+    is_tall = estimate(layer.shape[1]) >= shortest_band(sliding.window)
+    return is_tall or image > PassContext.current().target.l2_bytes
 
 
 def is_pointwise(value: Expr) -> bool:
@@ -136,7 +144,7 @@ class _Planner:
             if producer.slides and consumer.window.is_pointwise and not consumer.slides:
                 joined.add(user)
                 self._inlined.add(root)
-            elif consumer.slides and not producer.slides:
+            elif consumer.slides and not producer.slides and _is_worth_bands(user, consumer):
                 self._inlined.add(root)
 
     def _chain_for_memory(self) -> None:
