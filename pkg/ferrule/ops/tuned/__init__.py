@@ -1,3 +1,3 @@
 """Operators that stand for one algorithm each, and the rules that pick them for a target."""
 
-from ferrule.ops.tuned import attention, convolution, integer_convolution, matmul, rows  # noqa: F401 - they register attributes
+from ferrule.ops.tuned import attention, convolution, integer_convolution, joined, matmul, rows  # noqa: F401 - they register attributes

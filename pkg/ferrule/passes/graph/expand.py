@@ -6,7 +6,7 @@ from ferrule.ir import Call, Expr, Function, Module
 from ferrule.ops.attributes import DECOMPOSE, IMPLEMENT, SPELL_OUT
 from ferrule.ops.folding import fold_through_views, widens
 from ferrule.passes.graph.dataflow import attribute, tensor_calls
-from ferrule.passes.graph.pyramids import PYRAMID_RULES
+from ferrule.passes.graph.pointwise import POINTWISE_RULES
 from ferrule.passes.graph.simplify import SIMPLIFICATIONS, fold_any
 from ferrule.rewrite import PassContext, rewrite, rule
 
@@ -42,7 +42,7 @@ def decompose_composites(module: Module) -> Module:
 
 def select_kernels(module: Module) -> Module:
     """Picks each call's algorithm and tile for the target, and packs constant weights to suit."""
-    rules = (*SIMPLIFICATIONS, *PYRAMID_RULES, _implement)
+    rules = (*SIMPLIFICATIONS, *POINTWISE_RULES, _implement)
     return module.map(Function, lambda function: rewrite(function, rules))
 
 

@@ -1,4 +1,4 @@
-"""Pointwise convolutions of enlarged and concatenated images, as feature pyramids have them."""
+"""Pointwise convolutions of images that are enlarged, concatenated, or scaled by channel."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import itertools
 
 import numpy as np
 
-from ferrule.arith import size_of
+from ferrule.arith import estimate, size_of
+from ferrule.core import structural_equal
 from ferrule.ir import Array, Call, Constant, Expr, constant, f32
-from ferrule.ops import Concat, Conv, concat, reshape
+from ferrule.ir import elementwise as ew
+from ferrule.ops import Concat, Conv, concat, matmul, reshape
 from ferrule.ops.attributes import REPEATS_ROWS
 from ferrule.ops.tuned.joined import joined_product
 from ferrule.ops.tuned.matmul import multiplies_bfloat16
@@ -19,6 +21,8 @@ from ferrule.rewrite import PassContext, rule, used_once
 _FEWEST_CHANNELS_A_PART = 8
 """With fewer on average, starting a loop for each part costs more than copying them."""
 _MOST_PARTS = 16
+_FEWEST_PIXELS_A_FILTER = 4
+"""Scaling weights brings them from memory with no arithmetic to hide that."""
 
 
 def _pointwise(call: Call) -> tuple[Conv, Expr, Array] | None:
@@ -81,9 +85,38 @@ def _read_parts_in_place(call: Call) -> Expr | None:
     if not 1 < len(parts) <= min(weight.shape[1] // _FEWEST_CHANNELS_A_PART, _MOST_PARTS):
         return None
     matrices = [reshape(part, (rows, part.shape[-1])) for part, _ in parts]
-    matrix = constant(weight.reshape(len(weight), -1).T)
-    return reshape(joined_product(target, matrices, matrix), call.shape)
+    return reshape(joined_product(target, matrices, _as_matrix(weight)), call.shape)
 
 
-PYRAMID_RULES = (_enlarge_afterwards, _split_off_enlarged, _read_parts_in_place)
-"""They have a pointwise convolution read what its input would have been copied from."""
+@rule(Conv.op)
+def _scale_weights_instead(call: Call) -> Expr | None:
+    """conv(x * s, w) -> x @ (s * w), for a scale by channel, as squeeze-and-excitation gives"""
+    match _pointwise(call):
+        case _, Call(ew.multiply, factors) as image, weight:
+            pass
+        case _:
+            return None
+    (batch, *spatial, channels), filters = image.shape, len(weight)
+    pixels = size_of(tuple(spatial))
+    is_quicker = estimate(pixels) >= _FEWEST_PIXELS_A_FILTER * filters
+    if not is_quicker or multiplies_bfloat16(PassContext.current().target, call):
+        return None
+    by_channel = (image.shape, (batch, *[1] * len(spatial), channels))
+    for x, scale in (factors, factors[::-1]):
+        if channels == weight.shape[1] and structural_equal((x.shape, scale.shape), by_channel):
+            matrices = reshape(scale, (batch, channels, 1)) * _as_matrix(weight)
+            return reshape(matmul(reshape(x, (batch, pixels, channels)), matrices), call.shape)
+    return None
+
+
+def _as_matrix(weight: Array) -> Expr:
+    return constant(weight.reshape(len(weight), -1).T)
+
+
+POINTWISE_RULES = (
+    _enlarge_afterwards,
+    _split_off_enlarged,
+    _read_parts_in_place,
+    _scale_weights_instead,
+)
+"""They have a pointwise convolution read what its input would have been computed from."""

@@ -1,4 +1,4 @@
-"""Pointwise convolutions of concatenated and enlarged images."""
+"""Pointwise convolutions of images that are enlarged, concatenated, or scaled by channel."""
 
 import pytest
 
@@ -30,6 +30,12 @@ def pyramid(n, h, w):
     return module_of([coarse], pointwise(70, fine, doubled(stage), fine * 2))
 
 
+def excited(n, h, w):
+    x = ir.tensor("x", ir.f32, (n, 12, h, w))
+    y = ops.max_pool(x, ops.Window.of((1, 2)))
+    return module_of([x], pointwise(5, ops.sigmoid(ops.mean(y, [2, 3], keep=True)) * y))
+
+
 def test_nothing_is_joined_or_enlarged_in_memory():
     found = kernels(pyramid(1, 5, 7))
     assert not any("concat" in kernel for kernel in found)
@@ -43,11 +49,19 @@ def test_many_narrow_parts_are_copied():
     assert any("concat" in k for k in kernels(module_of([x], pointwise(8, x, x + 1, x + 2))))
 
 
+def test_a_scale_by_channel_goes_to_the_weights_of_a_large_image():
+    assert not any("panels" in kernel for kernel in kernels(excited(1, 2, 3)))
+    module = excited(*map(ir.Symbol, "nhw"))
+    assert any({"multiply", "panels"} <= set(kernel) for kernel in kernels(module))
+    check(module, {"n": 1, "h": 1, "w": 2}, {"n": 3, "h": 7, "w": 9})
+
+
 def test_fixed_sizes():
     check(pyramid(2, 5, 7))
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @on(NARROW, PORTABLE)
 def test_open_sizes(target):
     sizes = [(1, 1, 1), (3, 9, 4), (0, 2, 2)]
