@@ -35,7 +35,7 @@ from ferrule.ops import (
 )
 from ferrule.ops.declaration import permuted
 from ferrule.ops.folding import fold, value_of
-from ferrule.ops.views import canonical
+from ferrule.ops.views import Restate, canonical
 from ferrule.passes.graph.dataflow import attribute, number
 from ferrule.rewrite import rewrite, rule, used_once
 
@@ -179,8 +179,8 @@ def _merge_transposes(call: Call) -> Expr | None:
     return reshape(x, call.shape) if moved == sorted(moved) else None
 
 
-@rule(Broadcast.op)
-def _broadcast_to_same(call: Call) -> Expr | None:
+@rule(Broadcast.op, Restate.op)
+def _to_same_shape(call: Call) -> Expr | None:
     return _if_same_type(call, call.args[0])
 
 
@@ -225,6 +225,6 @@ SIMPLIFICATIONS = (
     _known_condition,
     _merge_reshapes,
     _merge_transposes,
-    _broadcast_to_same,
+    _to_same_shape,
     _drop_empty_parts,
 )

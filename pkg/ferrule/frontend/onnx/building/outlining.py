@@ -14,6 +14,7 @@ from ferrule.frontend.onnx.building.symbolic import evaluated, evaluator
 from ferrule.frontend.onnx.building.ties import resolved, throughout
 from ferrule.ir import (
     MAIN,
+    Call,
     Dim,
     Expr,
     Function,
@@ -26,6 +27,7 @@ from ferrule.ir import (
 )
 from ferrule.ir.names import Namer
 from ferrule.ops.attributes import CONTROL
+from ferrule.ops.random import RandomKey
 from ferrule.passes.graph.dataflow import attribute, defined_sizes
 from ferrule.rewrite.source_info import subgraph
 
@@ -100,6 +102,7 @@ class Outliner:
         """What follows from constants and sizes alone is copied in, so that it can still fold."""
         for node in subgraph([body], self._is_data.__contains__):
             is_source = isinstance(node, Var) and not isinstance(node.type, ScalarType)
+            is_source |= isinstance(node, Call) and node.op is RandomKey.op
             operands = (self._is_data[operand] for operand in children(node, Expr))
             self._is_data[node] = is_source or attribute(node, CONTROL) or any(operands)
         found: dict[Expr, None] = {}
