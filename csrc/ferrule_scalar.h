@@ -13,6 +13,10 @@
 #define ferrule_keep_below() ((void)0)
 #endif
 
+/* 1.5 * 2^23, beside which a float has no bits for a fraction. Adding it rounds a small number to
+ * the nearest integer, which is then in the lowest bits of the sum. */
+#define FERRULE_ROUNDER 12582912.0f
+
 #define FERRULE_BITCAST(to, from, value) ((union { from given; to result; }){value}.result)
 
 /* Arithmetic wraps around, by way of the unsigned type `W`. Dividing by zero gives zero. */

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ferrule.errors import InternalError
+from support.browser import browser  # noqa: F401 - a fixture
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 

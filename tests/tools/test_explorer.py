@@ -1,6 +1,3 @@
-import os
-import shutil
-
 import onnx
 import pytest
 from click.testing import CliRunner
@@ -13,20 +10,6 @@ from support.onnx_models import Graph
 pytestmark = [pytest.mark.slow, needs("chromium", "chromedriver")]
 
 HOSTILE = '</script><img src=x onerror="document.title=1"> */ [bold] %n $(x) \\ \n'
-QUIET = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
---disable-component-update --disable-sync --window-size=1500,860"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    webdriver = pytest.importorskip("selenium.webdriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    for flag in QUIET.split() + ["--no-sandbox"] * (os.geteuid() == 0):
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
 
 
 @pytest.fixture

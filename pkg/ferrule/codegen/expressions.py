@@ -131,6 +131,8 @@ class Expressions:
             case Var():
                 text = self.place(value)
                 return (f"&{text}", UNARY) if value in self.variables else (text, ATOMIC)
+            case Literal(machine.ROUNDER) if value.dtype is f32:
+                return "FERRULE_ROUNDER", ATOMIC
             case Literal():
                 text = c_literal(value)
                 return text, UNARY if text[0] in "-(" else ATOMIC

@@ -14,6 +14,9 @@ from ferrule.ir.loop import Address, Buffer, VectorOf, flat_index
 from ferrule.ir.registry import Op
 from ferrule.ir.types import BOOL, INDEX, VOID, BufferType, Dim, ScalarType, Shape, Type
 
+ROUNDER = 1.5 * 2**23
+"""Adding this rounds a small `f32` to an integer, which is then the lowest of the sum's bits."""
+
 
 def _define(name: str, arity: int, rule: Callable[[Call], Type]) -> Op:
     def checked(call: Call) -> Type:

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from ferrule.arith import ceil_div, larger, simplify
 from ferrule.ir import Address, Buffer, Builder, Call, Dim
 from ferrule.ir.machine import PREFETCH, address
+from ferrule.kernels.operands import KernelBuilder
 from ferrule.kernels.tiling import CACHE_LINE, Tile
+from ferrule.target.embedded import is_32_bit, loads_first
 
 _MOST_PRODUCTS = {4: 32, 2: 50}
 """For each number of steps in a turn of the loop, how many products that turn may have.
@@ -34,14 +36,19 @@ class DepthLoop:
     Without `unrolls` it takes one step a turn, which is as fast for a tile that waits on latency.
     """
 
-    b: Builder
+    b: KernelBuilder
     tile: Tile
     ahead: Buffer | None = None
     pace: Dim = 0
     unrolls: bool = True
 
     def prefetching(self, upcoming: Address, pace: Dim, steps_done: Dim) -> DepthLoop:
-        """This loop, taking its turn at fetching `upcoming` after earlier tiles' `steps_done`."""
+        """This loop, taking its turn at fetching `upcoming` after earlier tiles' `steps_done`.
+
+        Neither a microcontroller nor WebAssembly can prefetch.
+        """
+        if is_32_bit(self.b.target):
+            return self
         start = upcoming.replace(index=upcoming.index + steps_done * pace)
         return replace(self, ahead=self.b.pointer("ahead", start), pace=pace)
 
@@ -52,7 +59,8 @@ class DepthLoop:
         """
         words = self.tile.product.words
         b, products = self.b, self.tile.rows * self.tile.vectors
-        sizes = (n for n, most in _MOST_PRODUCTS.items() if self.unrolls and n * products <= most)
+        unrolls = self.unrolls and not loads_first(b.target)
+        sizes = (n for n, most in _MOST_PRODUCTS.items() if unrolls and n * products <= most)
         turn = next((n for n in sizes if self.tile.lanes > 1 and simplify(length % n) == 0), words)
         with b.loop(name, length // turn) as outer:
             self._prefetch(done + outer * turn, turn)

@@ -21,7 +21,7 @@ from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.reduction import Monoid
 from ferrule.kernels.window import Window, spatial_names
 from ferrule.target import Target
-from ferrule.target.embedded import is_microcontroller
+from ferrule.target.embedded import is_32_bit
 
 _WIDEST_TILE = 8
 _WIDEST_UNROLLED_WINDOW = 7
@@ -155,9 +155,9 @@ class SlidingRow:
 
 
 def _widest_tile(target: Target, dtype: DType) -> int:
-    """A microcontroller has few registers, unless they are those of a scalar FPU."""
+    """The small targets have few registers, unless they are those of a scalar FPU."""
     has_many = dtype.is_float and target.vector_registers > 2 * _WIDEST_TILE
-    if has_many or not is_microcontroller(target):
+    if has_many or not is_32_bit(target):
         return _WIDEST_TILE
     return 2 if "thumb1" in target.features else 4
 

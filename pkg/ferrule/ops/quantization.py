@@ -30,6 +30,7 @@ from ferrule.ir import (
 )
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import u8
+from ferrule.ir.machine import ROUNDER
 from ferrule.kernels.instructions import above
 from ferrule.kernels.operands import Operand
 from ferrule.ops.attributes import LOWERING, WIDENS
@@ -38,9 +39,6 @@ from ferrule.ops.indexing import Gather
 from ferrule.ops.joining import pad
 from ferrule.ops.narrow import KEEPS_NARROW
 from ferrule.ops.views import reshape, slice_axis, transpose
-
-_ROUNDER = 1.5 * 2**23
-"""Adding this rounds a small float to an integer, which is then the lowest of the sum's bits."""
 
 
 class _Scaled(Operator):
@@ -137,12 +135,12 @@ class Quantize(_Scaled):
             return cast(ew.minimum(ew.maximum(level, low), high) if self.saturate else level, dtype)
         if not rounds_by_addition(steps, zero):
             return cast(above(ew.rint(steps) + cast(zero, wide), low), dtype)
-        bits = ew.bitcast(_clamped(steps, zero) + _ROUNDER, i32)
+        bits = ew.bitcast(_clamped(steps, zero) + ROUNDER, i32)
         return cast(bits + cast(zero, i32), dtype)
 
 
 def rounds_by_addition(steps: Expr, zero: Expr) -> bool:
-    """Whether the levels are few enough for `_ROUNDER`."""
+    """Whether the levels are few enough for `ROUNDER`."""
     return steps.dtype is f32 and zero.dtype.is_integer and zero.dtype.bits <= 16
 
 
@@ -153,7 +151,7 @@ def _clamped(steps: Expr, zero: Expr) -> Expr:
 
 def whole_steps(steps: Expr, zero: Expr) -> Expr:
     """The level that `steps` is quantised to, less `zero`, as a float. See `rounds_by_addition`."""
-    return (_clamped(steps, zero) + _ROUNDER) - _ROUNDER
+    return (_clamped(steps, zero) + ROUNDER) - ROUNDER
 
 
 @operator("dequantize")

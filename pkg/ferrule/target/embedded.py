@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ferrule.target.description import Target
 
-__all__ = ["EMBEDDED_TARGETS", "is_32_bit", "is_microcontroller"]
+__all__ = ["EMBEDDED_TARGETS", "is_32_bit", "is_microcontroller", "loads_first"]
 
 _KIB = 1024
 _SOFT_FLOAT_REGISTERS = 8
@@ -19,6 +19,14 @@ def is_microcontroller(target: Target) -> bool:
 def is_32_bit(target: Target) -> bool:
     """Whether addresses have 32 bits. Such a target runs exported C, and cannot load a library."""
     return target.arch in ("arm", "wasm32")
+
+
+def loads_first(target: Target) -> bool:
+    """Whether all the loads of a loop's body come before its arithmetic, and so take registers.
+
+    V8 orders WebAssembly's instructions in that way.
+    """
+    return target.arch == "wasm32"
 
 
 def _cortex_m(name: str, *features: str, fpu: str | None = None) -> Target:
@@ -49,8 +57,8 @@ def _targets() -> Iterator[Target]:
         name="wasm32",
         arch="wasm32",
         vector_bytes=16,
-        # An engine on x86-64 keeps two of the 16 for itself.
-        vector_registers=14,
+        # An engine on x86-64 keeps one of the 16 for itself.
+        vector_registers=15,
         features=frozenset({"simd128"}),
         flags=("--target=wasm32-wasi", "-msimd128"),
         l1_bytes=32 * _KIB,

@@ -13,6 +13,7 @@ from typing import Self
 
 from ferrule.errors import BuildError, UnsupportedError
 from ferrule.target import NAMED_TARGETS, Target, architecture, native_flags, native_target
+from ferrule.target.embedded import is_32_bit
 from ferrule.target.families import FAMILIES
 from ferrule.target.features import exact_flags, possible_features
 
@@ -62,7 +63,7 @@ class Compiler:
         return target.features | possible_features(self.macros(exact_flags(target)), self.arch)
 
     def check_builds_for(self, target: Target) -> None:
-        if target.arch == "arm":
+        if is_32_bit(target):
             raise UnsupportedError(
                 f"target {target.name!r} cannot load a library: export the model as C, with "
                 "`ferrule export` or `ferrule.export_c`"

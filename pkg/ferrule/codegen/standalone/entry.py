@@ -24,6 +24,8 @@ class Dimension:
     name: str
     low: int
     high: int | None
+    label: str
+    """What the user calls it."""
 
     @property
     def example(self) -> int:
@@ -136,7 +138,7 @@ class Entry:
             if symbol.name in named and number not in held:
                 yield named[symbol.name]
             else:
-                own = Dimension(self.fresh(symbol.name), symbol.low, symbol.high)
+                own = Dimension(self.fresh(symbol.name), symbol.low, symbol.high, symbol.name)
                 named.setdefault(symbol.name, own)
                 yield own
 

@@ -15,6 +15,7 @@ from ferrule.codegen.interface import Interface, Port, outside_sources
 from ferrule.codegen.linkage import Linkage, Weights
 from ferrule.codegen.standalone import weights
 from ferrule.codegen.standalone.entry import Entry, example_size
+from ferrule.codegen.standalone.script import link_flags
 from ferrule.codegen.standalone.settings import Settings
 from ferrule.codegen.standalone.stack import stack_bytes
 from ferrule.codegen.standalone.typed import Templates, csrc_text
@@ -35,7 +36,8 @@ _CAN_BUILD_POOL = (
     "(defined(__linux__) || defined(__APPLE__) || defined(_WIN32)) && \\\n"
     "    defined(__GNUC__) && __STDC_VERSION__ >= 201112L"
 )
-_CORTEX_M_HEADERS = (("mve", "ferrule_helium.h"), ("dsp", "ferrule_dsp.h"))
+_COMPILERS = {"arm": "arm-none-eabi-gcc", "wasm32": "clang"}
+_HELPERS = {"mve": "ferrule_helium.h", "dsp": "ferrule_dsp.h", "simd128": "ferrule_wasm.h"}
 _EXAMPLE_CAPACITY = 1 << 16
 
 
@@ -74,7 +76,9 @@ class Folder:
         flags += [flag for own in dict.fromkeys(unit.flags for unit in units) for flag in own]
         libraries = [flag for own in dict.fromkeys(u.link_flags for u in units) for flag in own]
         libraries += [f"-l{library}" for library in (*self._libraries, "m")]
-        compiler = "arm-none-eabi-gcc" if settings.target.arch == "arm" else "cc"
+        if settings.has_script:
+            libraries += link_flags(settings.name, self.stack_bytes)
+        compiler = _COMPILERS.get(settings.target.arch, "cc")
         return f"{shlex.join([compiler, '-O2', *flags])} *.c {shlex.join(libraries)}"
 
     def files(self, blob: WeightFile) -> Mapping[str, Iterable[str]]:
@@ -88,9 +92,13 @@ class Folder:
             f"{name}.c": unit_text(linkage, self._needs, includes, definitions),
             f"{name}_kernels.c": f"{render('features.c.jinja')}\n{self._kernels}",
             f"{name}_weights.h": render("weights.h.jinja"),
-            "example/main.c": render("example.c.jinja"),
             **{source.name: source.text for source in outside_sources(linkage)},
         }
+        if self._settings.has_script:
+            texts[f"{name}_wasm.c"] = render("wasm.c.jinja")
+            texts[f"{name}.mjs"] = render("module.mjs.jinja")
+        else:
+            texts["example/main.c"] = render("example.c.jinja")
         if linkage.weights is Weights.LINKED:
             texts[f"{name}_weights.c"] = render("incbin.c.jinja")
         if self._settings.threads > 1:
@@ -153,10 +161,8 @@ class Folder:
 
 def _helpers(target: Target) -> str:
     """The header of the target's own instructions, which includes those of lesser targets."""
-    if not is_microcontroller(target):
-        return "ferrule_scalar.h"
-    headers = (header for feature, header in _CORTEX_M_HEADERS if feature in target.features)
-    return next(headers, "ferrule_cortex_m.h")
+    headers = (header for feature, header in _HELPERS.items() if feature in target.features)
+    return next(headers, "ferrule_cortex_m.h" if is_microcontroller(target) else "ferrule_scalar.h")
 
 
 def _example_elements(interface: Interface) -> list[int]:

@@ -53,6 +53,11 @@ class Settings:
     quantized: Mapping[str, tuple[float, int]] = field(default_factory=dict)
     """The scale and the zero point of each input and output that `quantized_io` made bytes."""
 
+    @property
+    def has_script(self) -> bool:
+        """Whether JavaScript calls the model, and so the folder has a module for that."""
+        return self.target.arch == "wasm32"
+
     def __post_init__(self) -> None:
         if not is_prefix(self.name):
             raise InputError(
@@ -60,6 +65,10 @@ class Settings:
             )
         if not (isinstance(self.threads, int) and 1 <= self.threads <= MOST_THREADS):
             raise InputError(f"threads must be from 1 to {MOST_THREADS}, got {self.threads!r}")
+        if self.has_script and (self.threads > 1 or self.section is not None):
+            raise InputError(
+                "target 'wasm32' has one thread and no sections: leave those options out"
+            )
         if self.section is not None and not re.fullmatch(r"[\w.]+", self.section, re.ASCII):
             raise InputError(f"section takes letters, digits, '_' and '.', got {self.section!r}")
         if self.section is not None and self.weight_file:

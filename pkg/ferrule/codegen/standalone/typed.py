@@ -12,6 +12,7 @@ import jinja2
 from ferrule.codegen.interface import Signature
 from ferrule.codegen.linkage import ENTRY_POINTS
 from ferrule.codegen.standalone.entry import Entry
+from ferrule.codegen.standalone.script import Script
 from ferrule.codegen.standalone.settings import Settings
 from ferrule.codegen.standalone.state import StateEntry
 from ferrule.codegen.syntax import c_literal, c_string, comment, fitted, wrapped
@@ -56,6 +57,7 @@ class Templates:
             "NAME": settings.name.upper(),
             "entry": entry,
             "stream": stream,
+            "script": Script(entry, stream, settings) if settings.has_script else None,
             "is_random": entry.signature.is_random,
             "blocks": blocks,
             "states": states,
@@ -69,9 +71,9 @@ class Templates:
         }
 
     def render(self, template: str) -> str:
-        """The text of one, fitted to the page."""
+        """The text of one. C is fitted to the page."""
         text = self._environment.get_template(template).render(self._values)
-        return "\n".join(fitted(text.split("\n")))
+        return text if ".mjs" in template else "\n".join(fitted(text.split("\n")))
 
 
 def library_header(description: Description, settings: Settings) -> str:
