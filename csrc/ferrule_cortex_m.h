@@ -20,19 +20,19 @@ typedef int32_t __attribute__((may_alias)) ferrule_word;
 FERRULE_INLINE int32_t i32_load_word(const int8_t *from) { return *(const ferrule_word *)(const void *)from; }
 
 #if defined(__ARM_FEATURE_MVE)
-typedef int32_t __attribute__((vector_size(16), aligned(4), may_alias)) ferrule_block;
+typedef int32_t __attribute__((vector_size(16), aligned(4), may_alias)) ferrule_widest;
 #else
-typedef ferrule_word ferrule_block;
+typedef ferrule_word ferrule_widest;
 #endif
 
 /* `bytes` is a constant multiple of four, as are the addresses. */
 FERRULE_INLINE void ferrule_copy_words(void *to, const void *from, int bytes) {
-    const int blocks = bytes / (int)sizeof(ferrule_block);
+    const int blocks = bytes / (int)sizeof(ferrule_widest);
     FERRULE_UNROLL_BY(8) for (int i = 0; i < blocks; i++) {
-        ((ferrule_block *)to)[i] = ((const ferrule_block *)from)[i];
+        ((ferrule_widest *)to)[i] = ((const ferrule_widest *)from)[i];
         ferrule_keep_order();
     }
-    for (int i = blocks * (int)sizeof(ferrule_block) / 4; i < bytes / 4; i++) {
+    for (int i = blocks * (int)sizeof(ferrule_widest) / 4; i < bytes / 4; i++) {
         ((ferrule_word *)to)[i] = ((const ferrule_word *)from)[i];
         ferrule_keep_order();
     }

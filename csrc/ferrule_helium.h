@@ -21,7 +21,7 @@ FERRULE_INLINE int32_t i32_dot_across(int32_t total, ferrule_lanes a, ferrule_la
 }
 
 FERRULE_INLINE ferrule_lanes i32x4_load_block(const int8_t *from) {
-    return *(const ferrule_block *)(const void *)from;
+    return *(const ferrule_widest *)(const void *)from;
 }
 
 FERRULE_INLINE ferrule_lanes i32x4_of(int32_t a, int32_t b, int32_t c, int32_t d) {

@@ -90,6 +90,8 @@ def arithmetic(g):
     g.keep("add", g.node("Relu", g.node("Add", x, other)))
     g.keep("subtract", g.node("Sub", x, other), zero=np.uint8(100))
     g.keep("multiply", g.node("Mul", x, other), 0.3)
+    pairs = g.node("Reshape", x, np.int64([-1, 2]))
+    g.keep("short rows", g.node("Concat", pairs, g.requantized(pairs), axis=1), 0.09)
     g.keep("finer", x, 0.003)
     g.keep("affine", g.node("Mul", x, np.float32(g.random.normal(0, 1, (8, 1, 1)))))
     g.keep("clip", g.node("Clip", g.node("Add", x, other), np.float32(-1), np.float32(6)))

@@ -24,6 +24,7 @@ from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.saturation import Excess
 from ferrule.kernels.tile import Accumulators
 from ferrule.kernels.tiling import CACHE_LINE, Blocking, Left, Tile, choose_blocking, depth_limit
+from ferrule.target.embedded import is_32_bit
 
 OPEN_TAIL_ROWS = 2
 """An open number of rows ends with tiles this short, the least that keeps the FMA units busy."""
@@ -244,7 +245,7 @@ class Contraction:
     def _prefetch_results(self, task: _Task, row: Callable[[Dim], Dim], height: int) -> None:
         """A tile's rows are too short and far apart for the CPU to see them coming."""
         b, width = self._b, self._tile.columns
-        if self._tile.lanes == 1:
+        if self._tile.lanes == 1 or is_32_bit(b.target):
             return
         line = CACHE_LINE // self._result.dtype.bytes
         with b.loop("m", height) as m, b.unrolled("line", -(-width // line)) as i:

@@ -11,6 +11,7 @@ from ferrule.ir import Attrs, Dim, DType
 from ferrule.kernels.loops import chunks
 from ferrule.kernels.products import FMA, PRODUCTS, Product
 from ferrule.target import Target
+from ferrule.target.embedded import loads_first
 
 CACHE_LINE = 64
 MEMORY_BYTES_PER_CYCLE = 8
@@ -99,9 +100,14 @@ def choose_tile(
     copies, registers = product.words, target.vector_registers - 2 * product.words - reserved
     if lanes == 1 and product.group > 1:
         copies, registers = 2, _INTEGER_REGISTERS
+    elif "mve" in target.features and product is FMA:
+        # Helium multiplies by a core register, so that nothing is broadcast.
+        registers += 2
 
     def fitted(vectors: int) -> list[Tile]:
         most = min(registers // vectors - copies, _TALLEST_TILE)
+        if loads_first(target):
+            most = min((registers + 1 - vectors) // (vectors + 1), most)
         heights = [most, most - 1] if padded else [most]
         return [Tile(chunks(rows, h)[1], vectors, lanes, product.name) for h in heights if h > 0]
 

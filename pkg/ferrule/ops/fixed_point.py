@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrule.ir import Array, Call, Expr, Intrinsic, Kind, Shape, TensorType, cast, i32, index, show
 from ferrule.ir.dtypes import u8
-from ferrule.ir.machine import splat
+from ferrule.ir.machine import lane, splat, vector_of
 from ferrule.kernels.instructions import helper
 from ferrule.kernels.operands import Operand
 from ferrule.ops.attributes import LABEL, LOWERING, ROLES
@@ -21,7 +21,12 @@ def _multiply_high(a: Array, b: Array) -> Array:
     return np.asarray((a.astype(np.int64) * b + 2**31) >> 32)
 
 
-def _by_helper(call: Call, _: Target) -> Expr:
+def _by_helper(call: Call, target: Target) -> Expr:
+    """There are helpers for scalars and for full registers. A short row has a shorter vector."""
+    if call.lanes not in (1, target.lanes(i32.bits)):
+        return vector_of(
+            lambda i: helper(call.op.name, *(lane(x, i) for x in call.args)), call.lanes
+        )
     return helper(call.op.name, *(splat(arg, call.lanes) for arg in call.args))
 
 
