@@ -76,6 +76,7 @@ FERRULE_DOTS_WITHOUT_VNNI(i32x16, 64, FERRULE_EIGHT_ONES, FERRULE_EIGHT_ONES)
 #endif
 #if defined(__AVX512VNNI__)
 FERRULE_DOT_BY_INSTRUCTION(i32x16_dot_u8, ferrule_words_64, 64, "vpdpbusd", "v")
+FERRULE_DOT_BY_INSTRUCTION(i32x16_dot_halves, ferrule_words_64, 64, "vpdpwssd", "v")
 #elif defined(__AVX512BW__)
 FERRULE_DOT_BY_HALVES(i32x16, 64)
 #endif
@@ -88,6 +89,7 @@ FERRULE_DOTS_WITHOUT_VNNI(i32x8, 32, FERRULE_EIGHT_ONES)
 #endif
 #if defined(__AVXVNNI__)
 FERRULE_DOT_BY_INSTRUCTION(i32x8_dot_u8, ferrule_words_32, 32, "%{vex%} vpdpbusd", "x")
+FERRULE_DOT_BY_INSTRUCTION(i32x8_dot_halves, ferrule_words_32, 32, "%{vex%} vpdpwssd", "x")
 #elif defined(__AVX2__)
 FERRULE_DOT_BY_HALVES(i32x8, 32)
 #endif

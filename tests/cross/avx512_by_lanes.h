@@ -66,6 +66,7 @@ HELPER floats f32x16_from_f16(f16_codes x) { /* vcvtph2ps */
     return wide;
 }
 
+#define i32x16_dot_halves i32x16_dot_i16 /* vpdpwssd */
 #define i32x16_from_u16(x) __builtin_convertvector(x, words)
 #define i32x16_from_u8(x) __builtin_convertvector(x, words)
 #define i32x16_from_i8(x) __builtin_convertvector(x, words)

@@ -9,6 +9,7 @@ from ferrule.ir.dtypes import i8, u8
 from ferrule.kernels.products import DOT_U8
 from ferrule.kernels.saturation import with_excess, without_excess
 from ferrule.kernels.tiling import Tile
+from ferrule.kernels.winograd_integer import choose_integer_patch
 from ferrule.ops.quantization import center
 from ferrule.tools.interpreter import interpret
 from support.graphs import check, draw, module_of, run
@@ -94,6 +95,28 @@ def test_small_groups_and_several_filters_a_channel(target):
         for weights in [extreme_bytes((filters, 12 // groups, 3, 3), u8, 1)]
     ]
     check_exact([x], results, [[extreme_bytes(x.shape, u8)]], target)
+
+
+@pytest.mark.skipif("avx2" not in NARROW.features, reason="needs AVX2")
+@on(NATIVE, pytest.param(NARROW, marks=pytest.mark.slow))
+def test_winograd_is_exact(target):
+    x = ir.tensor("x", u8, (1, 128, 27, ir.Symbol("width")))
+    weights, window = extreme_bytes((120, 128, 3, 3), i8, 1), ops.Window.of((3, 3), padding=1)
+    weights[0], weights[1], weights[2] = 127, -128, np.outer([1, -1, 1], [1, -1, 1]) * 127
+    weights[:2, 100:] = 0
+    y = ops.conv(centered(x, 200), centered(ir.constant(weights), 0), window)
+    assert "integer_winograd_conv" in kernels(module_of([x], y), target)[-2]
+    data = extreme_bytes((1, 128, 27, 10), u8)
+    data[:, :, :6] = 255
+    # These signs make the transformed inputs as large as they can be.
+    data[:, :, 7:13, 3:9] = 255 * (np.outer(*[[1, 0, -1, 0, 1, 0]] * 2) > 0)
+    check_exact([x], [y], [[data]], target)
+
+
+def test_winograd_is_not_used_where_its_sums_could_wrap():
+    weights = np.full((128, 128, 3, 3), 127, np.int8)
+    choice = choose_integer_patch(NARROW, (1, 56, 56, 128), weights)
+    assert choice is None or choice.patch != (4, 4)
 
 
 def spread_bytes(shape, deviation):

@@ -105,6 +105,10 @@ def _lacks_vnni(target: Target) -> bool:
     return wide is not None and wide[0] in target.features and wide[1] not in target.features
 
 
+def _has_vnni(target: Target) -> bool:
+    return {32: "avxvnni", 64: "avx512vnni"}.get(target.vector_bytes) in target.features
+
+
 def _has_bfloat16(target: Target) -> bool:
     return {16: "bf16", 64: "avx512bf16"}.get(target.vector_bytes) in target.features
 
@@ -131,20 +135,26 @@ DOT_NIBBLES = Product("dot_nibbles", i8, u4, i32, 4, _lacks_vnni, _dot("dot_nibb
 """It sums in 16 bits, which hold no more than eight steps."""
 DOT_I8_U8 = Product("dot_i8_u8", i8, u8, i32, 4, _is_x86, _dot("dot_u8", swapped=True))
 DOT_I8 = Product("dot_i8", i8, i8, i32, 4, lambda t: not _is_x86(t), _dot("dot_i8"))
+DOT_HALVES = Product("dot_halves", i16, i16, i32, 2, _has_vnni, _dot("dot_halves"))
+MADD_HALVES = Product("madd_halves", i16, i16, i32, 2, _lacks_vnni, _dot("dot_i16"), slots=1.4)
 DOT_BOUNDED = Product("dot_bounded", u8, i8, i32, 4, _lacks_vnni, _dot("dot_bounded"), slots=2)
 # fmt: on
 DOT_BOUNDED_TWICE = replace(
     DOT_BOUNDED,
     name="dot_bounded_twice",
-    slots=1.65,
+    slots=1.7,
     double_step=functools.partial(helper, "dot_bounded_twice"),
 )
 
 _GENERAL_PRODUCTS = (FMA, DOT_BF16, DOT_I16, DOT_U8, DOT_NIBBLES, DOT_I8_U8, DOT_I8)
 """Of two that could multiply the same operands, the quicker comes first."""
+HALF_PRODUCTS = (DOT_HALVES, MADD_HALVES)
+"""Both operands have 16 bits."""
 BOUNDED_PRODUCTS = (DOT_BOUNDED, DOT_BOUNDED_TWICE)
 """These are exact only for weights that `kernels.saturation` has cut back."""
-PRODUCTS = {product.name: product for product in (*_GENERAL_PRODUCTS, *BOUNDED_PRODUCTS)}
+PRODUCTS = {
+    product.name: product for product in (*_GENERAL_PRODUCTS, *HALF_PRODUCTS, *BOUNDED_PRODUCTS)
+}
 
 
 def choose_product(target: Target, left: Collection[DType], right: Collection[DType]) -> Product:

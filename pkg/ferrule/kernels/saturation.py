@@ -65,8 +65,12 @@ def _could_saturate(vectors: Array, words: int) -> Array:
 
 
 def share_of_excess(steps: Array, lanes: int, words: int) -> float:
-    """About how many extra steps there would be for each word of a vector."""
-    return float(_could_saturate(_by_vector(steps, lanes), words).mean()) / words
+    """About how many extra steps there would be for each word of a vector.
+
+    A step of two words needs one if they could saturate together, and two if the first could alone.
+    """
+    vectors = _by_vector(steps, lanes)
+    return sum(float(_could_saturate(vectors, n + 1).mean()) for n in range(words)) / words
 
 
 def _cut_back(steps: Array) -> tuple[Array, Array]:

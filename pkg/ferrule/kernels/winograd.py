@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ from ferrule.ir import Buffer, Conditional, Dim, DType, Expr, Load, Shape, as_ex
 from ferrule.ir.machine import address, vector_of
 from ferrule.kernels.loops import chunk_length, chunks, named_position, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
+from ferrule.kernels.products import FMA, Product
 from ferrule.kernels.tiling import Tile, choose_tile
 from ferrule.kernels.window import Window
 from ferrule.kernels.winograd_products import (
@@ -43,30 +45,47 @@ class Choice:
     tile: Tile
 
 
-def choose_patch(target: Target, dtype: DType, output: Shape, channels: int) -> Choice | None:
+def choose_patch(
+    target: Target,
+    dtype: DType,
+    output: Shape,
+    channels: int,
+    *,
+    product: Product = FMA,
+    direct: float | None = None,
+) -> Choice | None:
     """The quickest patch for a result of `[n, h, w, filters]`, or None if direct is about as quick.
 
-    A larger patch takes fewer multiplications, but has more weights to bring from memory.
+    A larger patch takes fewer multiplications, but has more weights to bring from memory. `direct`
+    is the time of the direct convolution, if that would not use the same instruction.
     """
-    patch = _quickest_patch(target.for_weights, dtype, output, channels)
+    deciding = target.for_weights if product is FMA else target
+    patch = _quickest_patch(deciding, dtype, output, channels // product.group, product, direct)
     if patch is None:
         return None
     count, filters = size_of(_grid(output, patch)), estimate(output[-1])
-    return Choice(patch, choose_tile(target, dtype, count, filters, padded=True))
+    return Choice(patch, choose_tile(target, dtype, count, filters, product=product, padded=True))
 
 
 def _quickest_patch(
-    target: Target, dtype: DType, output: Shape, channels: int
+    target: Target,
+    dtype: DType,
+    output: Shape,
+    channels: int,
+    product: Product,
+    direct: float | None,
 ) -> tuple[int, int] | None:
     *places, filters = map(estimate, output)
     lanes = target.lanes(dtype.bits)
     pixels = math.prod(places)
-    direct = choose_tile(target, dtype, pixels, filters)
-    best = None
-    best_time = SMALLEST_GAIN * product_cycles(dtype, direct, pixels, 9 * channels, filters)
+    if direct is None:
+        tile = choose_tile(target, dtype, pixels, filters)
+        direct = product_cycles(dtype, tile, pixels, 9 * channels, filters)
+    best, best_time = None, SMALLEST_GAIN * direct
     for patch in itertools.product(_PATCH_SIDES, repeat=2):
         count = size_of(_grid(output, patch))
-        tile, points = choose_tile(target, dtype, count, filters, padded=True), _points(patch)
+        tile = choose_tile(target, dtype, count, filters, product=product, padded=True)
+        points = _points(patch)
         vectors = estimate(count) * points * (-(-channels // lanes) + -(-filters // lanes))
         products = product_cycles(dtype, tile, estimate(count), points * channels, filters)
         total = products + vectors * CYCLES_A_POINT
@@ -148,13 +167,14 @@ class Winograd:
                 with b.unrolled("j", width) as j:
                     loads = (_channels_at(cells[i, j], c, lanes, count) for i in range(height))
                     column = [b.let("d", load) for load in loads]
-                    for row, value in enumerate(transform_input(b, column)):
+                    for row, value in enumerate(self._to_points(column)):
                         b.store(half, (row, j), value)
                 with b.unrolled("i", height) as i:
                     for place, value in enumerate(
-                        transform_input(b, [half[i, j] for j in range(width)])
+                        self._to_points([half[i, j] for j in range(width)])
                     ):
-                        b.store(inputs, (i * width + place, slot * self._products.pitch + c), value)
+                        at = (i * width + place, slot * self._products.pitch + c)
+                        b.store(inputs, at, self._as_operand(value))
 
     def _finish_panel(
         self, inputs: Buffer, panel: Dim, first: Dim, tiles: Dim, most_tiles: int, *, prefetch: bool
@@ -180,14 +200,30 @@ class Winograd:
         with b.unrolled("j", columns + 2) as j:
             points = (i * (columns + 2) + j for i in range(rows + 2))
             column = [b.let("m", products.vector((point, at), lanes)) for point in points]
-            for row, value in enumerate(transform_output(b, column, rows)):
+            for row, value in enumerate(self._from_points(column)):
                 b.store(half, (row, j), value)
         with b.loop("i", smaller(rows, result.shape[1] - top)) as i:
             for place, value in enumerate(
-                transform_output(b, [half[i, j] for j in range(columns + 2)], columns)
+                self._from_points([half[i, j] for j in range(columns + 2)])
             ):
                 with b.when(as_expr(left + place) < result.shape[2]):
-                    result.write_vector(b, (n, top + i, left + place, f), value, count)
+                    result.write_vector(
+                        b, (n, top + i, left + place, f), self._as_result(value), count
+                    )
+
+    # The arithmetic, which is different for integers.
+
+    def _to_points(self, inputs: Sequence[Expr]) -> list[Expr]:
+        return transform_input(self._b, inputs)
+
+    def _as_operand(self, value: Expr) -> Expr:
+        return value
+
+    def _from_points(self, products: Sequence[Expr]) -> list[Expr]:
+        return transform_output(self._b, products, len(products) - 2)
+
+    def _as_result(self, value: Expr) -> Expr:
+        return value
 
 
 def _channels_at(cell: Expr, first: Dim, lanes: int, count: Dim | None) -> Expr:

@@ -28,6 +28,7 @@ from ferrule.ops.tuned.integer import (
     padding_byte,
 )
 from ferrule.ops.tuned.integer_steps import Steps, fed_steps, known_steps
+from ferrule.ops.tuned.winograd import by_integer_winograd
 from ferrule.ops.views import move_axis, reshape, static, transpose
 from ferrule.target import Target
 from ferrule.target.embedded import is_microcontroller
@@ -113,6 +114,9 @@ def _by_known_weights(target: Target, conv: Conv, x: Centered, weight: Array) ->
     data = padded_for(conv, x.data, padding_byte(x), _WORD)
 
     def layer(signed: Array) -> Expr:
+        fast = by_integer_winograd(target, conv.window.without_padding(), data, signed)
+        if fast is not None:
+            return fast
         matrices = as_matrices(signed, conv.groups, _WORD)
         return _multiply(target, conv, data, known_steps(target, matrices, signed.shape[1]))
 

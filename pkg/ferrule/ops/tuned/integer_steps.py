@@ -17,7 +17,7 @@ from ferrule.ops.declaration import Operator, expect, operator, with_item
 from ferrule.ops.joining import pad
 from ferrule.target import Target
 
-_SLOTS_OF_EXCESS = 2.6
+_SLOTS_OF_EXCESS = 2.9
 """An extra step loads more than another, and is in a loop of its own."""
 _SLOTS_AS_HALVES = 3.1
 """What `DOT_I16` takes for four bytes, on the scale of `Product.slots`."""

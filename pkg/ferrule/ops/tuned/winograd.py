@@ -5,12 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from ferrule.arith import size_of
-from ferrule.ir import Array, Dim, Expr, Shape, TensorType, constant, show
+from ferrule.ir import Array, Dim, Expr, Shape, TensorType, cast, constant, i32, show
+from ferrule.ir.dtypes import i16, u8
 from ferrule.ir.intrinsic import common_dtype
 from ferrule.kernels import winograd, winograd_1d
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.tiling import Tile
 from ferrule.kernels.window import Window
+from ferrule.kernels.winograd_integer import (
+    IntegerWinograd,
+    choose_integer_patch,
+    integer_weight_transform,
+)
 from ferrule.kernels.winograd_transforms import weight_transform
 from ferrule.ops.attributes import Access
 from ferrule.ops.declaration import expect, operator
@@ -38,6 +44,28 @@ class WinogradConv(Windowed):
     def emit(self, b: KernelBuilder, result: Result, x: Operand, packed: Operand) -> None:
         choice = winograd.Choice(self.patch, self.tile)
         winograd.Winograd(b, result, x, packed, self.window, choice).emit()
+
+
+@operator("integer_winograd_conv")
+class IntegerWinogradConv(Windowed):
+    """`WinogradConv` of `i16` from 0 to 255, with no padding, whose sums are exact."""
+
+    patch: tuple[int, int]
+    tile: Tile
+    filters: int
+
+    def infer(self, x: Expr, packed: Expr) -> TensorType:
+        fits = _is_3x3(self.window) and (x.dtype, packed.dtype) == (i16, i32)
+        fits = fits and (2 * packed.shape[2], packed.shape[3]) == (x.shape[-1], self.tile.columns)
+        expect(fits, f"cannot convolve {show(x.type)} with panels of {show(packed.type)}")
+        return TensorType(i32, self.result_shape(x, self.filters))
+
+    def flops(self, y: Expr, x: Expr, packed: Expr) -> Dim:
+        return size_of((2, *y.shape, self.window.taps, x.shape[-1]))
+
+    def emit(self, b: KernelBuilder, result: Result, x: Operand, packed: Operand) -> None:
+        choice = winograd.Choice(self.patch, self.tile)
+        IntegerWinograd(b, result, x.words(), packed, self.window, choice).emit()
 
 
 @operator("winograd_conv1d")
@@ -90,6 +118,21 @@ def _in_squares(
     return conv(x, _pack(weight, matrix, choice.tile.columns))
 
 
+def by_integer_winograd(target: Target, window: Window, x: Expr, weight: Array) -> Expr | None:
+    """The exact convolution of padded `u8` and `i8` weights, if a transform makes it quicker."""
+    if not _is_3x3(window) or x.dtype is not u8 or weight.shape[1] != x.shape[-1]:
+        return None
+    output = (x.shape[0], *window.output_shape(x.shape[1:-1]), len(weight))
+    if (choice := choose_integer_patch(target, output, weight)) is None:
+        return None
+    matrix = np.kron(*map(integer_weight_transform, choice.patch))
+    packed = choice.tile.product.pack(
+        _transformed(weight.astype(np.int16), matrix, choice.tile.columns)
+    )
+    conv = IntegerWinogradConv(window, choice.patch, choice.tile, len(weight), channels_last=True)
+    return conv(cast(x, i16), constant(packed))
+
+
 def _along_one_axis(
     target: Target, window: Window, x: Expr, weight: Array, output: Shape
 ) -> Expr | None:
@@ -132,6 +175,10 @@ def _segmented(transform: winograd_1d.Transform, size: int) -> Array:
 
 
 def _pack(weight: Array, matrix: Array, width: int) -> Expr:
+    return constant(_transformed(weight, matrix, width), copy=False)
+
+
+def _transformed(weight: Array, matrix: Array, width: int) -> Array:
     """Filters times a matrix of `[points, ..., taps]`, as panels that are rounded only once."""
     (filters, channels, *_), points, taps = weight.shape, len(matrix), matrix.shape[-1]
     matrix = matrix.reshape(-1, taps)
@@ -141,4 +188,4 @@ def _pack(weight: Array, matrix: Array, width: int) -> Expr:
         part = weight[first : first + width].reshape(-1, channels, taps).T
         transformed = matrix @ part.reshape(taps, -1)
         packed[panel, :, :, : part.shape[-1]] = transformed.reshape(points, depth, -1)
-    return constant(packed, copy=False)
+    return packed
