@@ -56,9 +56,9 @@ def check(tmp_path, monkeypatch):
             emulated = dataclasses.replace(target, flags=("-march=x86-64-v3", "-Wno-psabi"))
             header = Path(__file__).with_name("avx512_by_lanes.h")
             results = run("-O0", "-D_GNU_SOURCE", "-include", header, target=emulated)
-        fr.export_c(*run.args[::2], name="net", target=target, **run.keywords)
-        build(tmp_path, "-shared", "-fPIC", "-o", "real.so")
-        return results, "objdump", "real.so"
+        fr.export_c(run.args[0], tmp_path / "real", name="net", target=target, **run.keywords)
+        build(tmp_path / "real", "-shared", "-fPIC", "-o", "net.so")
+        return results, "objdump", "real/net.so"
 
     def check(name, module, oracle, instruction, **options):
         arrays, target = inputs_for(module), TARGETS[name]
