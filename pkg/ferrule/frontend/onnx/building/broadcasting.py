@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ferrule.arith import Analyzer, same
+from ferrule.arith import Analyzer, same, simplify
 from ferrule.core import StructuralKey, structural_equal
 from ferrule.errors import ModelError
 from ferrule.frontend.onnx.building.derived_sizes import named
@@ -36,8 +36,9 @@ def common_shape(*shapes: Shape) -> Shape:
 
 def _common_size(a: Expr, b: Expr) -> Dim:
     """What two open sizes broadcast to."""
-    if not ties().equate(a, b):
-        ties().rely_on(resolved((a, b)), lambda pair: _outlasting(*pair) is not None)
+    if ties().equate(a, b):
+        return simplify(min(resolved((a, b)), key=_intricacy))
+    ties().rely_on(resolved((a, b)), lambda pair: _outlasting(*pair) is not None)
     a, b = sorted(resolved((a, b)), key=_intricacy)
     size = _outlasting(a, b)
     return named(where(ew.equal(a, 1), b, a)) if size is None else size
