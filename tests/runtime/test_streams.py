@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ferrule as fr
-from ferrule.errors import InputError, RunError
+from ferrule.errors import FerruleError, InputError, RunError
 from support import decoders
 from support.graphs import assert_close, draw
 from support.onnx_models import Graph, by_runtime
@@ -128,8 +128,8 @@ def test_other_state_is_carried_and_starts_as_zeros_or_empty():
         stream.truncate(1)
 
 
-@pytest.mark.slow
-def test_group_query_attention_appends_and_its_head_size_is_deduced():
+def grouped_attention(**attributes):
+    """A graph as GenAI's builder writes one, with the names of its inputs and of its state."""
     g = Graph()
     x = g.input(draw((1, 1, 64)), ["batch", "length", 64])
     mask = g.input(np.ones((1, 1), np.int64), ["batch", "total"])
@@ -139,8 +139,14 @@ def test_group_query_attention_appends_and_its_head_size_is_deduced():
     lengths = [g.node("Cast", value, to=6) for value in (last, total)]
     attend = "com.microsoft.GroupQueryAttention"
     _, *present = g.case(
-        attend, x, None, None, *past, *lengths, outputs=3, num_heads=2, kv_num_heads=1
+        attend, x, None, None, *past, *lengths, outputs=3, num_heads=2, kv_num_heads=1, **attributes
     )
+    return g, x, mask, past, present
+
+
+@pytest.mark.slow
+def test_group_query_attention_appends_and_its_head_size_is_deduced():
+    g, x, mask, past, present = grouped_attention()
     model = fr.compile(g.model(), state=dict(zip(past, present, strict=True)))
     assert model.inputs[2].shape == ("batch", 1, "past", 16)
     assert len(model.manifest.state.caches) == 2
@@ -153,6 +159,27 @@ def test_group_query_attention_appends_and_its_head_size_is_deduced():
         assert_close(stream(**feed)[:, :3], y[:, :3])
     with pytest.raises(InputError, match="must cover the cached tokens"):
         stream(feed[x], ones[:, :1])
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_cache_that_evicts_does_so_except_in_a_stream():
+    g, x, mask, past, present = grouped_attention(local_window_size=4, sliding_window_cache=1)
+    plain = fr.compile(g.model())
+    stream = fr.compile(g.model(), state=dict(zip(past, present, strict=True))).stream()
+    ours = theirs = [np.zeros((1, 1, 6, 16), np.float32)] * 2
+    total = 0
+    for length in (3, 1, 9, 1, 1, 1, 2, 1):
+        total += length
+        feed = {x: draw((1, length, 64), seed=total), mask: np.ones((1, total), np.int64)}
+        expected, *theirs = by_runtime(g.model(), feed | dict(zip(past, theirs, strict=True)))
+        y, *ours = plain.run(feed | dict(zip(past, ours, strict=True))).values()
+        assert_close(y, expected)
+        assert_close(stream(**feed), expected)
+        assert_close(ours[0][:, :, : min(total, 4)], theirs[0][:, :, : min(total, 4)])
+    assert stream.state[past[0]].shape == (1, 1, total, 16)
+    with pytest.raises(FerruleError, match="room for its window of 4"):
+        plain.run(feed | dict.fromkeys(past, np.zeros((1, 1, 3, 16), np.float32)))
 
 
 @pytest.mark.parametrize(

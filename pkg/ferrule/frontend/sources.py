@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ferrule.errors import UnsupportedError
+from ferrule.frontend.onnx.building.eviction import without_eviction
 from ferrule.frontend.onnx.building.inputs import fed_inputs
 from ferrule.frontend.onnx.building.pruning import with_outputs
 from ferrule.frontend.onnx.importer import import_file
@@ -46,6 +47,8 @@ class Choices:
                 if isinstance(source, Module)
                 else with_outputs(source, names)
             )
+        if isinstance(source, OnnxFile):
+            source = without_eviction(source, pairs)
         module = self._specialized(source, tied=tied)
         if self.state == "auto" and not pairs:
             raise no_state_found(module)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ferrule import ops
-from ferrule.arith import larger, same, size_of
+from ferrule.arith import larger, same, simplify, size_of
 from ferrule.errors import ModelError, UnsupportedError
 from ferrule.frontend.onnx.building.symbolic import size_in
 from ferrule.frontend.onnx.building.tensors import (
@@ -94,6 +94,26 @@ def _band(places: Expr, totals: Expr, *, causal: bool, window: int) -> Expr:
     return ops.reshape(stack([firsts, stops], 2), (places.shape[0], 1, 1, places.shape[1], 2))
 
 
+def _evicted(totals: Expr, capacity: Dim, window: int) -> Expr:
+    """How many of each sample's tokens have left a cache that evicts all its slack when full."""
+    if window < 1:
+        raise ModelError("a cache that evicts needs a local window")
+    check = Checked(f"a cache that evicts must have room for its window of {window}")
+    fits = ops.full(totals.shape, window, i64) <= number(capacity)
+    excess = check(ew.maximum(totals - number(capacity), 0), fits)
+    at_once = number(larger(simplify(capacity - window + 1), 1))
+    return (excess + at_once - 1) // at_once * at_once
+
+
+def _rows_from(cache: Expr, firsts: Expr, count: Dim) -> Expr:
+    """`count` rows of each sample of a cache, from its own first on. The last may be repeated."""
+    batch, heads, length, size = cache.shape
+    own = ops.reshape(firsts, (batch, 1, 1)) + positions(count, 2, 3)
+    head = positions(batch, 0, 3) * number(heads) + positions(heads, 1, 3)
+    rows = head * number(length) + ew.minimum(ew.maximum(own, 0), number(length) - 1)
+    return Gather(0)(ops.reshape(cache, (size_of((batch, heads, length)), size)), rows)
+
+
 def _in_groups(x: Expr, shared: int) -> Expr:
     """`[batch, heads, ...]` with its heads grouped by the keys that they share."""
     batch, heads, *rest = x.shape
@@ -140,10 +160,13 @@ def group_query_attention(
 ) -> list[Expr]:
     """Each sample's new keys end at its `last_keys`, so a batch is padded on the right.
 
-    The present is as long as the past if that is longer than the total, as a shared buffer is.
+    The present is as long as the past if that is longer than the total, as a shared buffer is. A
+    cache that evicts keeps its length, and the new keys first join a copy of it.
     """
-    if {k_quant_type, v_quant_type} != {"NONE"} or sliding_window_cache:
-        raise UnsupportedError("a cache that is quantised or that evicts is not supported")
+    if {k_quant_type, v_quant_type} != {"NONE"}:
+        raise UnsupportedError("a quantised cache is not supported")
+    if sliding_window_cache and bias is not None:
+        raise UnsupportedError("a cache that evicts is not supported together with a bias")
     if last_keys is None or total_length is None or (past_key is None) != (past_value is None):
         raise ModelError("expected the sequence lengths, and a past for both keys and values")
     query, key, value = _split_into_heads(query, key, value, num_heads, kv_num_heads)
@@ -158,7 +181,11 @@ def group_query_attention(
     counts = number(length) if query_counts is None else _per_sample(query_counts, batch)
     starts = ew.maximum(totals - counts, 0)
     writes = starts if same(added, length) else ew.maximum(totals - number(added), 0)
-    fits = (totals >= 1) & (totals <= number(total)) & (writes <= number(past_key.shape[2]))
+    capacity, evicted = past_key.shape[2], None
+    if sliding_window_cache:
+        evicted = _evicted(writes, capacity, local_window_size)
+        writes -= evicted
+    fits = (totals >= 1) & (totals <= number(total)) & (writes <= number(capacity))
     writes = Checked("its sequence lengths do not fit the past and the total length")(writes, fits)
     places = unsqueezed(starts, 1) + positions(length, 1, 2)
 
@@ -172,8 +199,14 @@ def group_query_attention(
         angles = _angles(cos, sin, given, fixed(cos.shape[1], "the width of its tables"))
         rotate = Rotate(bool(rotary_interleaved))
         query, key = rotate(query, *angles), key if added == 0 else rotate(key, *angles)
-    extend = Extend(2, larger(total, past_key.shape[2]))
-    key, value = extend(past_key, key, writes), extend(past_value, value, writes)
+    extend = Extend(2, larger(total, capacity) if evicted is None else simplify(capacity + added))
+    present = [extend(past_key, key, writes), extend(past_value, value, writes)]
+    if evicted is None:
+        keys, values = (ops.slice_axis(x, 2, 0, total) for x in present)
+    else:
+        (keys, values), leaving = present, _evicted(totals, capacity, local_window_size) - evicted
+        present = [_rows_from(x, leaving, capacity) for x in present]
+        places, totals = places - unsqueezed(evicted, 1), totals - evicted
 
     more = [_band(places, unsqueezed(totals, 1), causal=bool(causal), window=local_window_size)]
     if sinks is None and smooth_softmax == 1:
@@ -186,9 +219,8 @@ def group_query_attention(
     attend = GroupedAttention(
         scale or 1 / math.sqrt(size or 1), softcap=softcap, banded=True, sinks=sinks is not None
     )
-    keys, values = (ops.slice_axis(x, 2, 0, total) for x in (key, value))
     y = attend(_in_groups(query, kv_num_heads), swapped(keys), values, *more)
-    return [merge_heads(ops.reshape(y, query.shape)), key, value]
+    return [merge_heads(ops.reshape(y, query.shape)), *present]
 
 
 def _given_places(position_ids: Expr, places: Expr, total: Dim) -> Expr:
