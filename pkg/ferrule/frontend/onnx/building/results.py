@@ -30,8 +30,10 @@ def node_results(
     """
     given = tensors_in(inputs)
     loose = ties().loose(tuple(x.attrs if _holds_sizes(x) else x.type for x in given))
+    worked_out = set[Expr]()  # By the converter itself, so they are this node's all the same.
     try:
-        results = convert(inputs)
+        with evaluator().noting_new(worked_out):
+            results = convert(inputs)
     except FerruleError:
         if not (loose and can_retry):
             raise
@@ -41,7 +43,7 @@ def node_results(
     for result in tensors:
         check_tensor(span, result.dtype, result.shape)
     if loose:
-        new = subgraph(tensors, evaluator().has_seen)
+        new = subgraph(tensors, lambda x: evaluator().has_seen(x) and x not in worked_out)
         ties().meet_requirements([call for call in new if isinstance(call, Call)], loose)
     known = {StructuralKey(size) for x in given for size in x.shape if isinstance(size, Expr)}
     return [mapped(y, lambda x: evaluated(_with_short_sizes(evaluated(x), known))) for y in results]
