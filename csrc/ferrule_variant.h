@@ -11,9 +11,10 @@ typedef struct {
     int64_t offset, panels, rows, width, word;
 } ferrule_panels;
 
-/* A constant that has the columns of a stored one, in other panels. Any further bytes are zero. */
+/* A constant that has the columns of a stored one, in other panels. Any further bytes are zero.
+ * At `patches` in the weights lie pairs of bytes: how far to go on in it, and what to write there. */
 typedef struct {
-    int64_t id, batch;
+    int64_t id, batch, patches, patch_count;
     ferrule_panels from, to;
 } ferrule_repacking;
 

@@ -51,4 +51,7 @@ void ferrule_repack(const ferrule_repacking *repacking, const unsigned char *wei
             copy_columns(to, repacked + column_offset(to, item, column), from,
                          weights + column_offset(from, item, column), count);
         }
+    const unsigned char *patch = weights + repacking->patches;
+    unsigned char *place = repacked + to->offset;
+    for (int64_t i = 0; i < repacking->patch_count; i++, patch += 2) *(place += patch[0]) = patch[1];
 }

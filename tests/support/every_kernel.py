@@ -21,6 +21,8 @@ def every_kernel(*, integers=True):
         a = g.input(random.integers(0, 256, (9, 270), np.uint8))
         w = random.integers(0, 256, (270, 137), np.uint8)
         g.case("MatMulInteger", a, w, np.uint8(3), np.uint8(130))
+        # Few of these can saturate a sum of 16 bits, which some targets then cut back.
+        g.case("MatMulInteger", a, (draw((270, 137), seed=3) * 30).clip(-128, 127).astype(np.int8))
         g.case("DequantizeLinear", a, np.float32(0.5), np.uint8(3))
         g.case("QuantizeLinear", rows, np.float32(0.03125), np.uint8(128))
     model = g.model()

@@ -87,7 +87,7 @@ def test_a_cpu_that_can_run_no_variant_is_told_the_least_that_it_lacks():
         fr.compile(RELU, target=[better, ABSENT])(np.zeros(4, np.float32))
 
 
-def test_only_the_same_columns_are_repacked():
+def test_only_much_the_same_columns_are_repacked():
     def panels(matrix, width):
         return PoolEntry.of(Panels(width).evaluate(matrix))
 
@@ -97,6 +97,8 @@ def test_only_the_same_columns_are_repacked():
     assert storage.repacking(panels(matrix, 8)).batch == 2
     assert storage.repacking(panels(matrix[:, ::-1], 8)) is None
     assert storage.repacking(panels(matrix[::-1], 8)) is None
+    matrix[1, 7, 30] = -matrix[1, 7, 30]
+    assert 0 < storage.repacking(panels(matrix, 8)).patch_count < 50
 
 
 @pytest.mark.parametrize("place", ["linked", "file"])
@@ -127,11 +129,13 @@ def test_every_layout_of_weights_is_stored_once(tmp_path):
     model, feed, expected = every_kernel()
     widest = NAMED_TARGETS["x86-64-v4-vnni"]
     absent = dataclasses.replace(widest, features=widest.features | {"avx1024"})
-    fat = fr.compile(model, target=[absent, "x86-64-v3"])
+    fat = fr.compile(model, target=[absent, "x86-64-v3"], weights="file")
     assert fat.manifest.target == "x86-64-v3"
     assert_all_close(fat.run(feed).values(), expected)
-    stored = {p.offset for p in fat._artifact.description.variants[0].parameters}
-    assert {p.offset for p in fat.manifest.parameters} <= stored
+    fat.save(tmp_path / "model.so")
+    alone = sum(p.dtype.itemsize * np.prod(p.shape) for p in fat.manifest.parameters)
+    (weights_file,) = tmp_path.glob("*.weights")
+    assert weights_file.stat().st_size < 1.25 * alone
 
 
 @pytest.mark.cross

@@ -77,6 +77,8 @@ def _repackings(linkage: Linkage) -> list[str]:
         braced(
             ids[data],
             how.batch,
+            how.patches,
+            how.patch_count,
             braced(how.offset, *astuple(how.stored)),
             braced(offset, *astuple(how.wanted)),
         )

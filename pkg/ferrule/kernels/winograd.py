@@ -45,36 +45,35 @@ class Choice:
     tile: Tile
 
 
-def choose_patch(
-    target: Target,
-    dtype: DType,
-    output: Shape,
-    channels: int,
-    *,
-    product: Product = FMA,
-    direct: float | None = None,
-) -> Choice | None:
+def choose_patch(target: Target, dtype: DType, output: Shape, channels: int) -> Choice | None:
     """The quickest patch for a result of `[n, h, w, filters]`, or None if direct is about as quick.
 
-    A larger patch takes fewer multiplications, but has more weights to bring from memory. `direct`
-    is the time of the direct convolution, if that would not use the same instruction.
+    A larger patch takes fewer multiplications, but has more weights to bring from memory.
     """
-    deciding = target.for_weights if product is FMA else target
-    patch = _quickest_patch(deciding, dtype, output, channels // product.group, product, direct)
-    if patch is None:
-        return None
+    patch = quickest_patch(target.for_weights, dtype, output, channels)
+    return None if patch is None else with_tile(target, dtype, output, patch)
+
+
+def with_tile(
+    target: Target, dtype: DType, output: Shape, patch: tuple[int, int], product: Product = FMA
+) -> Choice:
+    """A patch, and the register tile that suits it."""
     count, filters = size_of(_grid(output, patch)), estimate(output[-1])
     return Choice(patch, choose_tile(target, dtype, count, filters, product=product, padded=True))
 
 
-def _quickest_patch(
+def quickest_patch(
     target: Target,
     dtype: DType,
     output: Shape,
     channels: int,
-    product: Product,
-    direct: float | None,
+    product: Product = FMA,
+    direct: float | None = None,
 ) -> tuple[int, int] | None:
+    """The patch of `choose_patch`, where `channels` counts the words that `product` takes.
+
+    `direct` is the time of the direct convolution, if that would not use the same instruction.
+    """
     *places, filters = map(estimate, output)
     lanes = target.lanes(dtype.bits)
     pixels = math.prod(places)

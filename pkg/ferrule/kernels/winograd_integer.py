@@ -15,9 +15,9 @@ import numpy as np
 from ferrule.arith import estimate
 from ferrule.ir import Array, Expr, Shape, i32
 from ferrule.ir.dtypes import u8
-from ferrule.kernels.products import BOUNDED_PRODUCTS, HALF_PRODUCTS, byte_product
+from ferrule.kernels.products import BOUNDED_PRODUCTS, HALF_PRODUCTS, Product, byte_product
 from ferrule.kernels.tiling import choose_tile
-from ferrule.kernels.winograd import Choice, Winograd, choose_patch
+from ferrule.kernels.winograd import Choice, Winograd, quickest_patch, with_tile
 from ferrule.kernels.winograd_products import product_cycles
 from ferrule.kernels.winograd_transforms import transform_input, transform_output, weight_transform
 from ferrule.target import Target
@@ -41,21 +41,29 @@ def _denominator(patch: Sequence[int]) -> tuple[int, int]:
 
 def choose_integer_patch(target: Target, output: Shape, weight: Array) -> Choice | None:
     """`choose_patch` for `[filters, channels, 3, 3]` of `i8`, if its results are sure to fit."""
-    halves = next((product for product in HALF_PRODUCTS if product.is_offered(target)), None)
-    if halves is None:
+    halves = _half_product(target)
+    patch = _quickest_patch(target.for_weights, output, weight.shape[1])
+    if halves is None or patch is None:
         return None
-    (*places, filters), channels = map(estimate, output), weight.shape[1]
+    rows = weight.reshape(len(weight), -1)
+    largest = max(rows.clip(min=0).sum(1).max(), -rows.clip(max=0).sum(1).min()) * u8.highest
+    fits = largest < 1 << 31 - _denominator(patch)[1]
+    return with_tile(target, i32, output, patch, halves) if fits else None
+
+
+def _half_product(target: Target) -> Product | None:
+    return next((product for product in HALF_PRODUCTS if product.is_offered(target)), None)
+
+
+def _quickest_patch(target: Target, output: Shape, channels: int) -> tuple[int, int] | None:
+    if (halves := _half_product(target)) is None:
+        return None
+    *places, filters = map(estimate, output)
     product = next((p for p in BOUNDED_PRODUCTS if p.is_offered(target)), byte_product(target))
     tile = choose_tile(target, i32, math.prod(places), filters, product=product)
     direct = product_cycles(i32, tile, math.prod(places), 9 * channels // product.group, filters)
-    choice = choose_patch(
-        target, i32, output, channels, product=halves, direct=direct * _WORTH_THE_ROOM
-    )
-    if choice is None:
-        return None
-    rows = weight.reshape(filters, -1)
-    largest = max(rows.clip(min=0).sum(1).max(), -rows.clip(max=0).sum(1).min()) * u8.highest
-    return choice if largest < 1 << 31 - _denominator(choice.patch)[1] else None
+    words = channels // halves.group
+    return quickest_patch(target, i32, output, words, halves, direct * _WORTH_THE_ROOM)
 
 
 def integer_weight_transform(side: int) -> Array:
