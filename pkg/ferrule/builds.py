@@ -148,7 +148,7 @@ def _fed(feeds: Mapping[str, Any], name: str) -> Any:
 def _shape_of(info: onnx.ValueInfoProto, feeds: Mapping[str, Any]) -> tuple[int | str, ...] | None:
     """That of a tensor. Of a sequence's or an optional's items only the rank counts, if any."""
     if info.type.HasField("tensor_type"):
-        return np.shape(_fed(feeds, info.name))
+        return tuple(np.shape(_fed(feeds, info.name)))
     value = feeds.get(info.name)
     items = value if isinstance(value, list | tuple) else [] if value is None else [value]
     ranks = set(map(np.ndim, items))

@@ -109,10 +109,33 @@ def test_gradients_are_refused_and_never_left_out(torch):
         torch.testing.assert_close(compiled(x), f(x))
 
 
-def test_float_arguments_and_autocast(torch):
+def test_what_would_differ_from_eager_is_refused(torch):
+    with pytest.raises(UnsupportedError, match="batch norm is in training mode"):
+        torch.compile(torch.nn.BatchNorm1d(4), backend="ferrule")(torch.randn(5, 4))
+    compiled, x = torch.compile(lambda a, b: a.add_(1) + b, backend="ferrule"), torch.zeros(4)
+    assert compiled(x[:2], x[2:]).tolist() == [1, 1]
+    with pytest.raises(UnsupportedError, match="overlaps another"):
+        compiled(x[:2], x[1:3])
+
+
+def test_a_language_model_generates(torch):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"vocab_size": 99, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(**sizes, num_attention_heads=4, initializer_range=0.3)
+    model, prompt = transformers.LlamaForCausalLM(config).eval(), torch.randint(3, 99, (1, 5))
+    options = {"max_new_tokens": 5, "output_logits": True, "return_dict_in_generate": True}
+    expected = model.generate(prompt, **options).logits
+    model.forward = torch.compile(model.forward, backend="ferrule", dynamic=True)
+    torch.testing.assert_close(
+        model.generate(prompt, **options).logits, expected, atol=1e-4, rtol=0
+    )
+
+
+def test_float_arguments_and_autocast(torch, builds):
     layer, x = torch.nn.Linear(4, 4), torch.randn(2, 4)
     compiled = torch.compile(lambda x, scale: layer(x) * scale, backend="ferrule")
-    for scale in (0.5, 1.5, 2.5):
+    for scale in (0.5, 1.5, 2.5, 3.5, 4.5):
         torch.testing.assert_close(compiled(x, scale), layer(x) * scale)
+    assert len(builds) == 3
     with torch.autocast("cpu"):
         torch.testing.assert_close(compiled(x, 2.5), layer(x) * 2.5)

@@ -110,6 +110,27 @@ def test_a_call_may_decide_ranks_and_axes():
         assert_same(ours.run(None, feed), theirs.run(None, feed))
 
 
+def test_values_that_are_no_tensors_of_numbers(tmp_path):
+    graph = """g (seq(float[2]) many, optional(float[2]) maybe, string[n] words)
+        => (seq(float[2]) same, bool has, string[n] said) {
+        same = Identity(many)
+        has = OptionalHasElement(maybe)
+        said = Identity(words)
+    }"""
+    source = parse(graph).SerializeToString()
+    fr.compile(source).save(tmp_path / "g.so")
+    theirs = onnxruntime.InferenceSession(source)
+    for ours in map(fr.InferenceSession, (source, tmp_path / "g.so")):
+        assert described(ours.get_inputs()) == described(theirs.get_inputs())
+        assert described(ours.get_outputs()) == described(theirs.get_outputs())
+        for maybe in ({}, {"maybe": None}, {"maybe": draw((2,))}):
+            feed = {"many": [draw((2,))] * 3, "words": np.array(["a", "bc"]), **maybe}
+            actual, expected = ours.run(None, feed), theirs.run(None, feed)
+            assert list(map(type, actual)) == list(map(type, expected))
+            for pair in zip(actual, expected, strict=True):
+                np.testing.assert_array_equal(*pair, strict=True)
+
+
 def test_a_saved_model_needs_neither_onnx_nor_its_runtime(saved, ours):
     session = fr.InferenceSession(saved)
     assert described(session.get_inputs()) == described(ours.get_inputs())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, TypeAlias, cast
 
 import numpy as np
 
@@ -157,14 +157,14 @@ class _Identity(int):
     __rand__, __ror__ = __and__, __or__
 
 
-def _identity(value: Expr, other: object, *, wanted: bool) -> Any:
+def _identity(value: Expr, other: object, *, wanted: bool) -> bool:
     if not isinstance(other, _COMPARABLE):
-        return NotImplemented
+        return NotImplemented  # type: ignore[no-any-return]
     result = (value is other) is wanted
     # Ferrule's own code compares sizes like this on purpose, and a size does equal itself.
     if sys._getframe(2).f_globals.get("__name__", "").startswith("ferrule."):
         return result
-    return result if value is other and value.type is INDEX else _Identity(result)
+    return result if value is other and value.type is INDEX else cast("bool", _Identity(result))
 
 
 _COMPARABLE = (Expr, int, float, np.number)

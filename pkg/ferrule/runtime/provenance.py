@@ -1,6 +1,6 @@
 """What an ONNX file says about its model. It has no effect on the code, and a library keeps it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 __all__ = ["Declaration", "Provenance"]
@@ -43,4 +43,4 @@ class Provenance:
             for x in data.get("declarations", ())
         )
         metadata = tuple(map(tuple, data.get("metadata", ())))
-        return cls(**data | {"metadata": metadata, "declarations": declarations})
+        return replace(cls(**data), metadata=metadata, declarations=declarations)

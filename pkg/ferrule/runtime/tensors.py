@@ -38,7 +38,6 @@ def array_of(tensor: Any, label: str) -> NDArray[Any]:
         raise InputError(
             f"{label} must be a dense tensor on the CPU, got {tensor.layout} on {tensor.device}"
         )
-    array: NDArray[Any]
     try:
         if tensor.is_floating_point() and tensor.itemsize in _BITS:
             bits = tensor.detach().resolve_neg().view(getattr(torch, _BITS[tensor.itemsize]))
@@ -47,7 +46,7 @@ def array_of(tensor: Any, label: str) -> NDArray[Any]:
             array = tensor.numpy(force=True)
     except (RuntimeError, TypeError) as error:
         raise InputError(f"{label} cannot be read as an array: {error}") from error
-    return array
+    return np.asarray(array)
 
 
 def tensor_of(array: NDArray[Any]) -> Any:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx import GraphModule
 
@@ -64,8 +65,12 @@ class CompiledGraph:
         with self._lock:
             variant = next((v for v in self._variants if v.fits(args)), None)
             if variant is None:
-                self._variants.append(variant := _Variant(self._trace, args, self._options))
+                # Most floats are settings that never change. The others show that they do.
+                floats = self._trace.fixed_floats if self._variants else self._trace.floats
+                self._variants.append(variant := _Variant(self._trace, args, floats, self._options))
             model, fed = variant.build_for(args)
+        for i in variant.exported.updated:
+            _check_apart(args[i], [args[other] for other in self._trace.names if other != i])
         if "threads" not in self._options and model.threads != torch.get_num_threads():
             model.threads = torch.get_num_threads()
         arrays = model(*(array_of(args[i], "an input") for i in fed))
@@ -78,6 +83,15 @@ class CompiledGraph:
                 target.copy_(value.detach() if args[i].is_leaf else value)
         sizes = self._trace.sizes(args) if self._needs_sizes else {}
         return tuple(result(args, outputs, sizes) for result in self._trace.results)
+
+
+def _check_apart(updated: torch.Tensor, others: Sequence[torch.Tensor]) -> None:
+    """A model reads its inputs as they were, where eager PyTorch would see a write."""
+    memory, label = updated.untyped_storage().data_ptr(), "an input"
+    for other in others:
+        is_near = other.untyped_storage().data_ptr() == memory
+        if is_near and np.shares_memory(array_of(updated, label), array_of(other, label)):
+            raise UnsupportedError("the code writes to an input that overlaps another: clone() one")
 
 
 class _WithoutBackward(torch.autograd.Function):  # type: ignore[misc]
@@ -95,10 +109,12 @@ class _WithoutBackward(torch.autograd.Function):  # type: ignore[misc]
 class _Variant:
     """One export of a graph, and its builds for each set of weights."""
 
-    def __init__(self, trace: Trace, args: Sequence[Any], options: Mapping[str, Any]) -> None:
-        self._trace, self._options = trace, options
+    def __init__(
+        self, trace: Trace, args: Sequence[Any], floats: Sequence[int], options: Mapping[str, Any]
+    ) -> None:
+        self._trace, self._floats, self._options = trace, floats, options
         with torch.no_grad():
-            self.exported: Exported = trace.export(args)
+            self.exported: Exported = trace.export(args, floats)
         self._assumed = self._assumptions(args)
         self._constant = [i for i in trace.weights if i not in self.exported.updated]
         self._fed = [i for i in trace.names if i not in self._constant]
@@ -111,7 +127,9 @@ class _Variant:
         return self._assumptions(args) == self._assumed
 
     def _assumptions(self, args: Sequence[Any]) -> list[Any]:
-        numbers = [args[i] for i in self._trace.numbers]
+        numbers = [args[i] for i in self._trace.numbers] + [
+            repr(args[i].item()) for i in self._floats
+        ]
         return numbers + [args[i].shape[axis] for i, axis in self.exported.fixed]
 
     def build_for(self, args: Sequence[Any]) -> tuple[Model, Sequence[int]]:

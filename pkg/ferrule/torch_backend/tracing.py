@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from ferrule.frontend.onnx.reading.pytorch import export, located_model
 from ferrule.torch_backend.results import Computed, example, plan_results
 
 _STEP = re.compile(r"(?:\._(?:modules|parameters|buffers))?\['?([^\]']*)'?\]")
+_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
+"""What the exporter can do with a float that it does not know."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Trace:
         names: By position, those of the arguments that are tensors.
         weights: The positions of the parameters and buffers.
         numbers: The positions of the numbers that no shape gives, whose values an export holds.
+        floats: The positions of Python's floats, which Dynamo passes as tensors.
+        fixed_floats: Those of them that an export must hold the value of.
         results: How each result is made from a call's arguments and the model's outputs.
     """
 
@@ -63,6 +68,14 @@ class Trace:
             for i, node in enumerate(self._inputs)
             if i not in tensors and i not in self._lengths and node.users
         ]
+        self.floats = [i for i, x in tensors.items() if _is_float(self._inputs[i], x)]
+        self.fixed_floats = [
+            i
+            for i in self.floats
+            if any(
+                x.target not in _ARITHMETIC for item in self._inputs[i].users for x in item.users
+            )
+        ]
         returned = module.graph.output_node().args[0]
         self.results, self._computed = plan_results(self._inputs, returned)
 
@@ -70,19 +83,24 @@ class Trace:
         """The value of each of Dynamo's symbols."""
         return {symbol: args[i] for i, symbol in self._symbols.items()}
 
-    def export(self, args: Sequence[Any]) -> Exported:
-        """The model for these numbers, and for tensors of these or other sizes."""
-        tensors = tuple(args[i].detach() for i in self.names)
+    def export(self, args: Sequence[Any], floats: Collection[int]) -> Exported:
+        """The model for these numbers and `floats`, and for tensors of these or other sizes."""
+        # Copies, as the exporter cannot write to one of two views of a tensor.
+        tensors = tuple(
+            args[i].detach() if i in self.weights else args[i].clone() for i in self.names
+        )
         shapes = tuple(
             {axis: torch.export.Dim.AUTO for owner, axis in self._open_axes if owner == i} or None
             for i in self.names
         )
-        program = export(self._functional(args, ()), tensors, dynamic_shapes=shapes)
+        program = export(self._functional(args, floats, ()), tensors, dynamic_shapes=shapes)
         signature = program.exported_program.graph_signature
         positions = dict(zip(signature.user_inputs, self.names, strict=True))
         updated = tuple(positions[name] for name in signature.user_inputs_to_mutate.values())
         if updated:  # The exporter has dropped the writes.
-            program = export(self._functional(args, updated), tensors, dynamic_shapes=shapes)
+            program = export(
+                self._functional(args, floats, updated), tensors, dynamic_shapes=shapes
+            )
         for value, name in zip(program.model.graph.inputs, self.names.values(), strict=True):
             value.name = name
         model = located_model(program)
@@ -94,7 +112,9 @@ class Trace:
         )
         return Exported(model, updated, fixed)
 
-    def _functional(self, args: Sequence[Any], updated: Collection[int]) -> GraphModule:
+    def _functional(
+        self, args: Sequence[Any], floats: Collection[int], updated: Collection[int]
+    ) -> GraphModule:
         """The graph over tensors alone. It writes to copies of the `updated`, and returns those."""
         graph = Graph()
         tensors = {i: graph.placeholder(name) for i, name in self.names.items()}
@@ -103,8 +123,9 @@ class Trace:
         values |= {self._inputs[i]: node for i, node in tensors.items()}
         for i, (owner, axis) in self._lengths.items():
             values[self._inputs[i]] = graph.call_method("size", (tensors[owner], axis))
+        values |= {item: args[i].item() for i in floats for item in self._inputs[i].users}
         for node in self._module.graph.nodes:
-            if node.op not in ("placeholder", "output"):
+            if node not in values and node.op != "output":
                 values[node] = graph.node_copy(node, values.__getitem__)
                 values[node].meta = _location(node.meta)
         outputs = [
@@ -122,6 +143,11 @@ class Trace:
 def _is_weight(value: torch.Tensor) -> bool:
     """Dynamo marks the tensors that it reached through a module's attributes."""
     return isinstance(value, torch.nn.Parameter) or hasattr(value, "_dynamo_static_input_type")
+
+
+def _is_float(node: Node, value: torch.Tensor) -> bool:
+    is_unwrapped = all(user.target == "item" for user in node.users)
+    return is_unwrapped and value.ndim == 0 and value.dtype is torch.float64
 
 
 def _location(meta: Mapping[str, Any]) -> dict[str, Any]:

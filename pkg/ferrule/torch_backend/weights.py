@@ -43,5 +43,6 @@ def _sample(array: NDArray[Any]) -> NDArray[Any]:
     steps = (max(size - 1, 0) // (_SAMPLES - 1) for size in array.shape)
     stride = sum(step * stride for step, stride in zip(steps, array.strides, strict=True))
     if stride == 0 or array.size == 0:
-        return array[(*(slice(2) for _ in array.shape), ...)]
+        corner: tuple[Any, ...] = (*(slice(2) for _ in array.shape), ...)
+        return array[corner]
     return np.lib.stride_tricks.as_strided(array.view(f"V{array.itemsize}"), (_SAMPLES,), (stride,))

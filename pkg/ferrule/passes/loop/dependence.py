@@ -163,7 +163,8 @@ class _Points:
                 return np.where(args[0], args[1], args[2])
             case Call(Op() as op) if args and node.effect is Effect.PURE:
                 with np.errstate(all="ignore"):
-                    return None if (evaluate := op[EVALUATE]) is None else evaluate(node, args)
+                    evaluate = op[EVALUATE]
+                    return None if evaluate is None else np.asarray(evaluate(node, args))
         return None
 
 

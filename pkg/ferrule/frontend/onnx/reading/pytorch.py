@@ -64,9 +64,14 @@ def export(
 ) -> torch.onnx.ONNXProgram:
     """Runs the exporter."""
     with _exporting() as torch:
-        return torch.onnx.export(
+        program = torch.onnx.export(
             source, args, kwargs=kwargs, dynamic_shapes=dynamic_shapes, dynamo=True, verbose=False
         )
+    # The exporter's optimiser turns this into the batch norm of inference.
+    training = torch.ops.aten._native_batch_norm_legit_functional.default
+    if program.exported_program.graph.find_nodes(op="call_function", target=training):
+        raise UnsupportedError("a batch norm is in training mode: call the module's eval()")
+    return program
 
 
 @contextmanager
@@ -83,7 +88,8 @@ def _exporting() -> Iterator[Any]:
         cause: BaseException = error
         while cause.__cause__ is not None:
             cause = cause.__cause__
-        raise UnsupportedError(f"PyTorch cannot export the model to ONNX: {cause}") from error
+        summary = str(cause).partition("\n\n")[0]
+        raise UnsupportedError(f"PyTorch cannot export the model to ONNX: {summary}") from error
 
 
 def stateless_model(program: torch.onnx.ONNXProgram) -> onnx.ModelProto:
@@ -100,12 +106,13 @@ def located_model(program: torch.onnx.ONNXProgram) -> onnx.ModelProto:
     """The program's model, in which each node notes the layer and the line that it came from."""
     model: onnx.ModelProto = program.model_proto
     library = Path(sys.modules["torch"].__path__[0])
-    nodes = [node for body in (model.graph, *model.functions) for node in body.node]
+    nodes = [*model.graph.node, *(node for body in model.functions for node in body.node)]
     for node in nodes:
         nodes += (inner for attribute in node.attribute for inner in attribute.g.node)
         notes = {entry.key: entry.value for entry in node.metadata_props}
         # The scopes are the paths of the modules around the node, and then its own name.
-        *_, path, _ = "", "", *ast.literal_eval(notes.get(_SCOPES, "[]"))
+        scopes: list[str] = ast.literal_eval(notes.get(_SCOPES, "[]"))
+        path = scopes[-2] if len(scopes) > 1 else ""
         frames = _FRAME.findall(notes.get(_STACK, ""))
         own = [frame for frame in frames if not Path(frame[0]).is_relative_to(library)]
         if frames or path:
