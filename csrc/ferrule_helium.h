@@ -10,7 +10,9 @@ typedef int32_t ferrule_lanes __attribute__((vector_size(16)));
 typedef float ferrule_floats __attribute__((vector_size(16)));
 
 FERRULE_INLINE ferrule_floats f32x4_accumulate_by(ferrule_floats total, ferrule_floats w, float a) {
-    __asm__("vfma.f32 %q0, %q1, %2" : "+w"(total) : "w"(w), "r"(FERRULE_BITCAST(int32_t, float, a)));
+    /* Unless these stay in order, GCC loads the operands of many steps first. */
+    const int32_t bits = FERRULE_BITCAST(int32_t, float, a);
+    __asm__ volatile("vfma.f32 %q0, %q1, %2" : "+w"(total) : "w"(w), "r"(bits));
     return total;
 }
 

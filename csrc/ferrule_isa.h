@@ -102,6 +102,35 @@ FERRULE_DEFINE_NATIVE(16, FERRULE_X86_FMA(__builtin_ia32_vfmaddps),
 #define FERRULE_CASE_16(operation)
 #endif
 
+/* The mask of `a op b`, where `name` is what Arm calls `op`.
+ *
+ * For Helium, GCC 12 compares floats a lane at a time, and gives a constant predicate one bit for
+ * each lane where there must be four. So a constant mask whose lanes differ is hidden from it. */
+#if defined(__ARM_FEATURE_MVE) && !defined(__clang__)
+FERRULE_INLINE void ferrule_hide_constant(void *mask, int bytes) {
+    int32x4_t lanes;
+    if (bytes != sizeof lanes) return;
+    memcpy(&lanes, mask, sizeof lanes);
+    const int32_t differ = (lanes[0] ^ lanes[1]) | (lanes[0] ^ lanes[2]) | (lanes[0] ^ lanes[3]);
+    if (__builtin_constant_p(differ) && differ) __asm__("" : "+w"(lanes));
+    memcpy(mask, &lanes, sizeof lanes);
+}
+#define FERRULE_FLOATS(x) _Generic(x, ferrule_f32_16: x, default: (ferrule_f32_16){0})
+#define FERRULE_COMPARE(a, op, name, b)                                                            \
+    __extension__({                                                                                \
+        __auto_type mask = a op b;                                                                 \
+        if (_Generic(a, ferrule_f32_16: !__builtin_constant_p(mask[0]), default: 0)) {             \
+            const mve_pred16_t holds = vcmp##name##q_f32(FERRULE_FLOATS(a), FERRULE_FLOATS(b));    \
+            const int32x4_t lanes = vpselq_s32(vdupq_n_s32(-1), vdupq_n_s32(0), holds);            \
+            memcpy(&mask, &lanes, sizeof mask < sizeof lanes ? sizeof mask : sizeof lanes);        \
+        }                                                                                          \
+        ferrule_hide_constant(&mask, sizeof mask);                                                 \
+        mask;                                                                                      \
+    })
+#else
+#define FERRULE_COMPARE(a, op, name, b) (a op b)
+#endif
+
 typedef int ferrule_words_64 __attribute__((vector_size(64)));
 typedef int ferrule_words_32 __attribute__((vector_size(32)));
 typedef int ferrule_words_16 __attribute__((vector_size(16)));

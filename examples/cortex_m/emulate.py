@@ -50,8 +50,7 @@ def levels(folder: Path) -> list[tuple[float, int]]:
     return [(float(scale), int(zero_point)) for scale, zero_point in numbers]
 
 
-def build(export: Export, folder: Path, board: Board, frames: np.ndarray, y: np.ndarray) -> Path:
-    """`folder` holds a model named `net`, with one input, and one output like `y`."""
+def write_sample(folder: Path, frames: np.ndarray, y: np.ndarray) -> None:
     suffix = "f" if frames.dtype == np.float32 else ""
     rows = (", ".join(f"{value!s}{suffix}" for value in frame.ravel()) for frame in frames)
     element, size = C_TYPES[frames.dtype.name], frames[0].size
@@ -66,25 +65,34 @@ def build(export: Export, folder: Path, board: Board, frames: np.ndarray, y: np.
         lines.append("#define HAS_STATE\n")
     (folder / "sample.h").write_text("\n".join(lines))
 
+
+def build(export: Export, folder: Path, core: str, main: Path) -> Path:
+    board = BOARDS[core.removesuffix("+nofp")]
     compiler, firmware = shlex.split(export.command.partition(" *.c")[0]), folder / "firmware.elf"
-    sources = [HERE / "firmware.c", HERE / "board.c", *sorted(folder.glob("*.c"))]
+    sources = [main, HERE / "board.c", *sorted(folder.glob("*.c"))]
     memory = f"-Wl,--defsym=flash_start={board.flash},--defsym=ram_start={board.ram}"
     linking = ["-nostartfiles", "--specs=nano.specs", memory, "-T", HERE / "board.ld", "-lm"]
     subprocess.run([*compiler, "-I", folder, *sources, *linking, "-o", firmware], check=True)
     return firmware
 
 
-def run(export: Export, folder: Path, core: str, frames: np.ndarray, y: np.ndarray) -> Outcome:
-    """Leaves `firmware.elf` in `folder`."""
-    board = BOARDS[core.removesuffix("+nofp")]
-    firmware = build(export, folder, board, frames, y)
-    sizes = subprocess.check_output(["arm-none-eabi-size", firmware], text=True)
-    text, data = map(int, sizes.splitlines()[1].split()[:2])
+def boot(firmware: Path, core: str) -> list[int]:
+    """The words that it prints."""
+    machine = BOARDS[core.removesuffix("+nofp")].machine
     # With this -icount, each instruction takes one nanosecond of the board's time.
-    qemu = ["qemu-system-arm", "-M", board.machine, "-icount", "shift=0", "-kernel", firmware]
+    qemu = ["qemu-system-arm", "-M", machine, "-icount", "shift=0", "-kernel", firmware]
     qemu += ["-nographic", "-semihosting", "-nic", "none"]
     ran = subprocess.run(qemu, input=b"", capture_output=True, check=True, timeout=120)
-    ticks, stack, *words = (int(line, 16) for line in ran.stderr.splitlines() if len(line) == 8)
+    return [int(line, 16) for line in ran.stderr.splitlines() if len(line) == 8]
+
+
+def run(export: Export, folder: Path, core: str, frames: np.ndarray, y: np.ndarray) -> Outcome:
+    """`folder` holds a model named `net`, with one input, and one output like `y`."""
+    write_sample(folder, frames, y)
+    firmware = build(export, folder, core, HERE / "firmware.c")
+    sizes = subprocess.check_output(["arm-none-eabi-size", firmware], text=True)
+    text, data = map(int, sizes.splitlines()[1].split()[:2])
+    ticks, stack, *words = boot(firmware, core)
     outputs = np.array(words, "<u4").reshape(len(frames), -1).view(y.dtype)[:, : y.size]
-    instructions = round(ticks * 1e9 / board.hertz / len(frames))
+    instructions = round(ticks * 1e9 / BOARDS[core.removesuffix("+nofp")].hertz / len(frames))
     return Outcome(outputs, instructions, text + data - frames.nbytes, export.arena_bytes, stack)

@@ -44,6 +44,17 @@ def test_extreme_scales_stay_within_a_step(scale):
     assert np.abs(exact_levels(model, x).astype(int) - expected).max() <= 1
 
 
+def test_scales_that_are_powers_of_two_give_the_very_same_levels():
+    g = Layers()
+    x = g.node("DequantizeLinear", "x", np.float32(2**-4))
+    levels = g.random.integers(-9, 9, (4, 8, 1, 1), np.int8)
+    g.keep("conv", g.node("Conv", x, g.node("DequantizeLinear", levels, np.float32(2**-3))), 2**-3)
+    g.keep("mean", g.node("AveragePool", x, kernel_shape=[2, 2]), 2**-4)
+    g.keep("halved", x, 2**-3)
+    model, x = g.model(), g.sample()
+    np.testing.assert_array_equal(exact_levels(model, x), *by_runtime(model, {"x": x}))
+
+
 def test_the_report_names_what_stayed_in_float():
     g = Layers()
     x = g.requantized(g.node("Conv", g.x, np.ones((2, 8, 1, 1), np.float32)))

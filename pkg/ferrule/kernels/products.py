@@ -105,6 +105,10 @@ def _lacks_vnni(target: Target) -> bool:
     return wide is not None and wide[0] in target.features and wide[1] not in target.features
 
 
+def _sums_halves(target: Target) -> bool:
+    return _lacks_vnni(target) or "simd128" in target.features
+
+
 def _has_vnni(target: Target) -> bool:
     return {32: "avxvnni", 64: "avx512vnni"}.get(target.vector_bytes) in target.features
 
@@ -128,7 +132,7 @@ def _add_halves(sums: Expr) -> Expr:
 FMA = Product("fma", f32, f32, f32, 1, lambda _: True, _fma)
 """It multiplies `f64` in the same way."""
 DOT_BF16 = Product("dot_bf16", bf16, bf16, f32, 2, _has_bfloat16, _dot("dot_bf16"))
-DOT_I16 = Product("dot_i16", i16, i8, i32, 2, _lacks_vnni, _dot("dot_i16"), _load_pairs, 0.5)
+DOT_I16 = Product("dot_i16", i16, i8, i32, 2, _sums_halves, _dot("dot_i16"), _load_pairs, 0.5)
 DOT_U8 = Product("dot_u8", u8, i8, i32, 4, _is_x86, _dot("dot_u8"))
 DOT_NIBBLES = Product("dot_nibbles", i8, u4, i32, 4, _lacks_vnni, _dot("dot_nibbles"),
                       finish=_add_halves)

@@ -23,6 +23,7 @@ _LOADS_PER_CYCLE = 2
 _L2_BYTES_PER_CYCLE = 28
 _TALLEST_TILE = 8
 """More rows than this run out of address registers, or of ways in the first cache."""
+_TALLEST_ON_HELIUM = 3
 _PORTABLE_ROWS, _PORTABLE_COLUMNS = 3, 32
 """Fills the registers of AVX2 or NEON. GCC unrolls a narrower row, and fails to vectorise it."""
 _ENOUGH_TASKS = 32
@@ -98,14 +99,15 @@ def choose_tile(
     # Besides the sums, each word of a step needs a row of the panel, a broadcast value, and one
     # more register lest the C compiler spill. Without vectors, bytes take two each once widened.
     copies, registers = product.words, target.vector_registers - 2 * product.words - reserved
+    tallest = _TALLEST_TILE
     if lanes == 1 and product.group > 1:
         copies, registers = 2, _INTEGER_REGISTERS
     elif "mve" in target.features and product is FMA:
         # Helium multiplies by a core register, so that nothing is broadcast.
-        registers += 2
+        registers, tallest = registers + 2, _TALLEST_ON_HELIUM
 
     def fitted(vectors: int) -> list[Tile]:
-        most = min(registers // vectors - copies, _TALLEST_TILE)
+        most = min(registers // vectors - copies, tallest)
         if loads_first(target):
             most = min((registers + 1 - vectors) // (vectors + 1), most)
         heights = [most, most - 1] if padded else [most]

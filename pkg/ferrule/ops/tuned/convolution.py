@@ -49,6 +49,8 @@ from ferrule.target.embedded import is_microcontroller
 
 _SHALLOWEST_UNCOPIED = 32
 """With fewer channels, testing each tap for padding costs more than copying the input once."""
+_SHALLOWEST_IF_SMALL = 8
+"""The same on a microcontroller, where the copy's memory matters more."""
 
 
 @operator("depthwise_conv")
@@ -188,7 +190,7 @@ def float_convolution(target: Target, conv: Conv, x: Expr, weight: Expr) -> Expr
         data = padded_for(conv, cast(x, bf16), constant(0, bf16), DOT_BF16.group)
         pairs = constant(DOT_BF16.pack(as_matrices(weight.array, 1, DOT_BF16.group)), copy=False)
         return as_product(target, window.without_padding(), data, pairs, DOT_BF16)
-    if channels < _SHALLOWEST_UNCOPIED:
+    if channels < (_SHALLOWEST_IF_SMALL if is_microcontroller(target) else _SHALLOWEST_UNCOPIED):
         x, window = pad(x, (0, *window.before, 0), (0, *window.after, 0)), window.without_padding()
     by_group = reshape(
         move_axis(weight, 1, -1), (groups, filters // groups, window.taps * channels)

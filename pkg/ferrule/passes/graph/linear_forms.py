@@ -192,12 +192,34 @@ def rounded(form: Linear, zero: int) -> Expr | None:
     arrays = (form.offset, *(term.weight for term in form.terms))
     if not form.terms or not all(array.size and np.isfinite(array).all() for array in arrays):
         return None
-    whole = _by_one_product(form)
+    if (whole := _exactly(form)) is None:
+        whole = _by_one_product(form)
     return _by_fractions(form + number(zero)) if whole is None else whole + zero
 
 
 def _words(numbers: Array) -> Expr:
     return constant(np.rint(numbers), i32)
+
+
+def _fraction_bits(form: Linear) -> int:
+    """As many as leave two bits of an `i32` spare, for `_scaled` to shift into."""
+    largest = np.abs(form.offset).max() + sum(t.bound * np.abs(t.weight).max() for t in form.terms)
+    return min(_MOST_FRACTION_BITS, 29 - math.ceil(math.log2(largest + 1)))
+
+
+def _exactly(form: Linear) -> Expr | None:
+    """Where all weights are short binary fractions, ties are common, and must go to the even side.
+
+    That is so in the mean of four cells, and in a model whose scales are powers of two.
+    """
+    arrays = (form.offset, *(term.weight for term in form.terms))
+    for bits in range(_fraction_bits(form) + 1):
+        scaled = [array * 2.0**bits for array in arrays]
+        if all(np.allclose(array, np.rint(array), rtol=1e-12, atol=0) for array in scaled):
+            parts = (t.integers * _words(w) for t, w in zip(form.terms, scaled[1:], strict=True))
+            total = functools.reduce(ew.add, parts) + _words(scaled[0])
+            return (total + (total >> bits & 1) + (2 ** (bits - 1) - 1)) >> bits if bits else total
+    return None
 
 
 def _by_one_product(form: Linear) -> Expr | None:
@@ -215,9 +237,7 @@ def _by_one_product(form: Linear) -> Expr | None:
 
 def _by_fractions(form: Linear) -> Expr | None:
     """Adds the terms up in fixed point, with as many bits of fraction as there is room for."""
-    largest = np.abs(form.offset).max() + sum(t.bound * np.abs(t.weight).max() for t in form.terms)
-    # Two bits are spare, for `_scaled` to shift into.
-    bits = min(_MOST_FRACTION_BITS, 29 - math.ceil(math.log2(largest + 1)))
+    bits = _fraction_bits(form)
     parts = [_scaled(term, term.weight * 2.0**bits) for term in form.terms]
     if (0.5 + sum(error for _, error in parts)) * 2.0**-bits > _LARGEST_ERROR:
         return None
