@@ -173,6 +173,48 @@ FERRULE_INLINE ferrule_bytes_8 u8x8_from_i32(ferrule_words_32 x) {
 }
 #endif
 
+/* The entry for each byte of `x` in a table of 256. vpshufb looks in one row of 16 at a time, and
+ * gives zero where an index has its top bit, which the saturating sum sets for the other rows. */
+#define FERRULE_LOOK_UP_BY_ROWS(bytes, broadcast, r)                                               \
+    FERRULE_INLINE ferrule_bytes_##bytes u8x##bytes##_look_up(ferrule_bytes_##bytes x,             \
+                                                              const void *table) {                 \
+        typedef const struct { uint8_t entries[16]; } row;                                         \
+        ferrule_bytes_##bytes found = {0}, entries, at;                                            \
+        for (int i = 0; i < 16; i++, x -= 16) {                                                    \
+            __asm__("vpaddusb %4, %3, %1\n\t" broadcast " %2, %0\n\tvpshufb %1, %0, %0"            \
+                    : "=&" r(entries), "=&" r(at)                                                  \
+                    : "m"(((row *)table)[i]), "v"(x), "v"((ferrule_bytes_##bytes){0} + 0x70));     \
+            found |= entries;                                                                      \
+        }                                                                                          \
+        return found;                                                                              \
+    }
+
+#if defined(__AVX2__)
+typedef uint8_t ferrule_bytes_32 __attribute__((vector_size(32)));
+FERRULE_LOOK_UP_BY_ROWS(32, "vbroadcasti128", "x")
+#endif
+#if defined(__AVX512BW__)
+typedef uint8_t ferrule_bytes_64 __attribute__((vector_size(64)));
+#endif
+#if defined(__AVX512VBMI__)
+FERRULE_INLINE ferrule_bytes_64 u8x64_look_up(ferrule_bytes_64 x, const void *table) {
+    ferrule_bytes_64 quarters[4], low = x, high = x;
+    __builtin_memcpy(quarters, table, sizeof quarters);
+    __asm__("vpermi2b %2, %1, %0" : "+v"(low) : "v"(quarters[0]), "v"(quarters[1]));
+    __asm__("vpermi2b %2, %1, %0" : "+v"(high) : "v"(quarters[2]), "v"(quarters[3]));
+    return low ^ ((low ^ high) & (ferrule_bytes_64)(x > 127));
+}
+#elif defined(__AVX512BW__)
+FERRULE_LOOK_UP_BY_ROWS(64, "vbroadcasti32x4", "v")
+#elif defined(__aarch64__)
+FERRULE_INLINE uint8x16_t u8x16_look_up(uint8x16_t x, const void *table) {
+    uint8x16_t found = {0};
+    for (int i = 0; i < 4; i++, x -= 64)
+        found = vqtbx4q_u8(found, vld1q_u8_x4((const uint8_t *)table + 64 * i), x);
+    return found;
+}
+#endif
+
 /* Whether any lane is set in a mask of `bytes`, which is a constant. */
 FERRULE_INLINE int ferrule_any_set(const void *mask, int bytes) {
 #if defined(__AVX__)

@@ -17,6 +17,7 @@ import ferrule as fr
 from ferrule import ir, ops
 from ferrule.codegen.standalone import folder as folders
 from ferrule.ir import dtypes as d
+from ferrule.ops.fixed_point import LookUp
 from ferrule.ops.quantization import center
 from ferrule.target import NAMED_TARGETS
 from ferrule.tools.interpreter import interpret
@@ -105,6 +106,12 @@ def test_exact_bytes(check, name, instruction):
     ]
     module = module_of([x], *(ops.matmul(center(x, 3), center(w, 0)) for w in weights))
     check(name, module, functools.partial(interpret, module), instruction)
+
+
+def test_a_table_of_bytes(check):
+    x = ir.tensor("x", d.u8, (999,))
+    module = module_of([x], LookUp()(x * 37, ir.constant(draw((256,), np.int8))))
+    check("neon", module, functools.partial(interpret, module), "tbx")
 
 
 @pytest.mark.parametrize(("name", "instruction"), [("dotprod", "bfdot"), ("avx512vnni", "vdpbf16")])

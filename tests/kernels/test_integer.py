@@ -196,6 +196,21 @@ def test_requantising_is_exact_at_ties(target):
     assert actual[0][[3, 9, 15, 27, 51, 63]].tolist() == [2, 8, 12, 22, 42, 52]
 
 
+@on(NATIVE, NARROW, PORTABLE)
+def test_activations_of_bytes_are_one_table_each(target):
+    params, results = [ir.tensor(f"x_{t}", t, (3, ir.Symbol("n"))) for t in (u8, i8)], []
+    for x in params:
+        real = dequantize(x, 0.05, 100)
+        gate = dequantize(quantize(ops.sigmoid(real), 1 / 256, 0, x.dtype), 1 / 256, 0)
+        results.append(quantize(real * gate, 0.01, 30, x.dtype))
+    module = module_of(params, *results)
+    names = [name for kernel in kernels(module, target) for name in kernel]
+    assert names.count("look_up") + names.count("shuffle_table") == len(params)
+    assert "sigmoid" not in names
+    every = np.arange(3 * 2777).reshape(3, -1)
+    check(module, [every.astype(x.dtype.numpy) for x in params], tolerance=0, target=target)
+
+
 @on(NATIVE, NARROW)
 @pytest.mark.parametrize("dtype", [u8, i8], ids=str)
 def test_a_quantised_block_is_within_one_step(dtype, target):

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ferrule.ir import (
-    ELEMENTWISE,
     Array,
     Call,
     Expr,
@@ -22,13 +21,11 @@ from ferrule.ir import (
     f32,
     i32,
     i64,
-    substitute,
 )
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import i8, u8
 from ferrule.ops import (
     Concat,
-    Dequantize,
     Pad,
     Pool,
     Quantize,
@@ -45,16 +42,14 @@ from ferrule.ops.folding import value_of
 from ferrule.ops.indexing import Gather
 from ferrule.ops.quantization import center
 from ferrule.ops.tuned.integer import flip_sign
-from ferrule.ops.weights import weight_array
 from ferrule.passes.graph.dataflow import attribute
 from ferrule.passes.graph.linear_forms import BYTE_SPAN, known, linear_form, rounded
 from ferrule.passes.graph.simplify import SIMPLIFICATIONS
+from ferrule.passes.graph.tabulation import ByteFunction
 from ferrule.rewrite import PassContext, rewrite, rule
 from ferrule.target.embedded import is_microcontroller
 
 _DEEPEST_SEARCH = 8
-_LONGEST_TABULATED = 32
-"""The most calls of a function that is turned into a table."""
 _EXPONENTIAL_BITS = 24
 
 
@@ -154,37 +149,8 @@ def _by_weighted_sum(x: Call, grid: _Grid, _: int) -> Expr | None:
 
 
 def _by_table(x: Call, grid: _Grid, _: int) -> Expr | None:
-    """Any elementwise function of one tensor of bytes has only 256 values."""
-    sources: dict[Expr, None] = {}
-    pending: list[Expr] = [x]
-    calls: set[Expr] = set()
-    while pending:
-        node = pending.pop()
-        if node in calls or ((array := value_of(node)) is not None and array.size == 1):
-            continue
-        if array is None and node.dtype in (i8, u8):
-            sources[node] = None
-        elif isinstance(node, Call) and (attribute(node, ELEMENTWISE) or _is_unblocked(node)):
-            calls.add(node)
-            pending += node.args
-        else:
-            return None
-        if len(sources) > 1 or len(calls) > _LONGEST_TABULATED:
-            return None
-    if not sources:
-        return None
-    (source,) = sources
-    if source.rank == 0:
-        return None
-    every = np.arange(BYTE_VALUES, dtype=np.uint8).view(source.dtype.numpy)
-    column = constant(every.reshape(-1, *[1] * (source.rank - 1)))
-    with np.errstate(all="ignore"):
-        values = weight_array(substitute(x, {source: column}))
-    return LookUp()(ew.bitcast(source, u8), constant(grid.levels_of(values.ravel())))
-
-
-def _is_unblocked(call: Call) -> bool:
-    return isinstance(call.attrs, Dequantize) and call.attrs.block == 1
+    function = ByteFunction.match(x)
+    return None if function is None else function.look_up(grid.levels_of(function.values()))
 
 
 def _by_softmax(x: Call, grid: _Grid, _: int) -> Expr | None:

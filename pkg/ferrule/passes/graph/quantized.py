@@ -23,11 +23,13 @@ from ferrule.ops.tuned.integer import flip_sign, unflipped
 from ferrule.ops.weights import as_dequantize
 from ferrule.passes.graph.dataflow import attribute
 from ferrule.passes.graph.simplify import SIMPLIFICATIONS
+from ferrule.passes.graph.tabulation import ByteFunction
 from ferrule.rewrite import PassContext, rewrite, rule, used_once
 
 _DEEPEST_SUM = 2**31 // 255**2
 """Past this many products of bytes, a sum could overflow `i32`."""
 _DEEPEST_EPILOGUE = 3
+_CHEAP = (Quantize.op, Dequantize.op, relu, ew.minimum, ew.maximum, ew.add, ew.multiply)
 _USUAL_SCALES = (1e-30, 1e30)
 """Within these, no product of a scale and a level overflows or loses bits as a subnormal."""
 
@@ -47,6 +49,7 @@ def fuse_requantization(module: Module) -> Module:
         _same_levels,
         _merge_scales,
         _store_flipped,
+        _tabulate,
         _read_unflipped,
         _dequantize_at_once,
         _pool_bytes,
@@ -150,6 +153,15 @@ def _store_flipped(call: Call) -> Expr | None:
     if call.dtype not in (i8, u8) or call.dtype is activation_bytes(PassContext.current().target):
         return None
     return flip_sign(call.replace(args=(x, scale, flip_sign(zero))))
+
+
+@rule(Quantize.op)
+def _tabulate(call: Call) -> Expr | None:
+    """An activation from bytes to bytes becomes a table, unless it is only scaled and clamped."""
+    function = ByteFunction.match(call) if call.dtype in (i8, u8) else None
+    if function is None or all(inner.op in _CHEAP for inner in function.calls):
+        return None
+    return function.look_up(function.values())
 
 
 @rule(Dequantize.op, center)
