@@ -1,0 +1,1 @@
+"""Times language models as they generate. Run it with `python -m benchmarks.language`."""
