@@ -1,7 +1,8 @@
 """The tensors that a stream holds, and the memory in which its caches grow."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,8 @@ from ferrule.runtime.state import StateTensor
 
 __all__ = ["Contents"]
 
-_FEWEST_ROWS = 64
+_FEWEST_SPARE_ROWS = 64
+_CACHE_LINE = 64
 
 
 @dataclass(eq=False)
@@ -103,16 +105,26 @@ class Contents:
                 )
 
     def _grow(self, length: int, needed: int, plan: Plan) -> None:
-        """Doubles, so that a token is copied a constant number of times."""
+        """Adds a quarter, so that a token is copied a constant number of times.
+
+        The caches share one block, which is then large enough to be given huge pages.
+        """
         state = self.manifest.state
         keeps_growing = any(size.symbol == length and size.counts_tokens for size in state.sizes)
-        rows = max(2 * needed, _FEWEST_ROWS) if keeps_growing else needed
-        grown = {}
+        rows = needed + max(needed // 4, _FEWEST_SPARE_ROWS) if keeps_growing else needed
+        layout, size = {}, 0
         for i, tensor in enumerate(state.tensors):
             if tensor.length == length:
-                shape = self._shape(tensor, {**self.sizes, length: rows})
-                grown[i] = allocator(self.manifest.outputs[tensor.output], shape)()
-        # Nothing can fail from here on, and each old buffer goes as soon as it has been copied.
+                shape, dtype = (
+                    self._shape(tensor, {**self.sizes, length: rows}),
+                    self.arrays[i].dtype,
+                )
+                layout[i] = shape, dtype, size
+                size += -(-math.prod(shape) * dtype.itemsize // _CACHE_LINE) * _CACHE_LINE
+        spec = self.manifest.outputs[state.tensors[min(layout)].output]
+        block = allocator(replace(spec, dtype=np.dtype(np.uint8)), (size,))()
+        grown = {i: np.ndarray(shape, dtype, block, at) for i, (shape, dtype, at) in layout.items()}
+        # Nothing can fail from here on.
         for i, array in grown.items():
             tensor = state.tensors[i]
             self._filled(tensor, array)[...] = self._filled(tensor, self.arrays[i])

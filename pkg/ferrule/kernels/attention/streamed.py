@@ -74,8 +74,8 @@ class Streamed:
 
         keys, values = self._part(head, first, length)
         # A matrix that is stored with its keys along the rows has too few lines in a short lead.
-        next_keys, _ = self._part(head, first + (_CHUNK if p.k.stride(-1) == 1 else _LEAD), _CHUNK)
-        _, next_values = self._part(head, first + _LEAD, _CHUNK)
+        next_keys, _ = self._ahead(head, first + (_CHUNK if p.k.stride(-1) == 1 else _LEAD))
+        _, next_values = self._ahead(head, first + _LEAD)
         queries = p.q.viewed((p.group, p.depth), lambda at: (*head, at[0], query, at[1]))
         scores = b.scratch("scores", p.q.dtype, p.group, _CHUNK)
         for member, key, raw in ThinProduct(b, queries, keys, next_keys).vectors():
@@ -94,6 +94,25 @@ class Streamed:
         return (
             p.k.viewed((p.depth, length), lambda at: (*head, at[0], first + at[1])),
             p.v.viewed((length, p.width), lambda at: (*head, first + at[0], at[1])),
+        )
+
+    def _ahead(self, head: Shape, first: Dim) -> tuple[Operand, Operand]:
+        """A chunk of keys and values to fetch. After a head's last come the next head's first."""
+        p = self.problem
+
+        def place(key: Dim) -> Shape:
+            key = as_expr(first + key)
+            is_past = key >= p.keys
+            own = (where(is_past, as_expr(i + 1), as_expr(i)) for i in head[-1:])
+            return (*head[:-1], *own, where(is_past, key - p.keys, key))
+
+        def in_keys(at: Shape) -> Shape:
+            *outer, key = place(at[1])
+            return (*outer, at[0], key)
+
+        return (
+            p.k.by_strides().viewed((p.depth, _CHUNK), in_keys),
+            p.v.by_strides().viewed((_CHUNK, p.width), lambda at: (*place(at[0]), at[1])),
         )
 
     def _softmax(self, query: Shape, scores: Buffer, first: Dim, length: Dim) -> tuple[Expr, Expr]:

@@ -24,7 +24,7 @@ def _transposed(matrix: Operand) -> Operand:
 
 @dataclass(frozen=True)
 class ThinProduct:
-    """`left @ right`, which meanwhile fetches as many elements from the `upcoming` matrix.
+    """`left @ right`, which meanwhile fetches as many elements from `upcoming`, stored alike.
 
     The CPU's own prefetcher rests while a product computes, and a burst of prefetches stalls it.
     Memory is busiest when one stream is fetched at a steady pace.
@@ -122,7 +122,7 @@ class ThinProduct:
     def _prefetch(self, step: Dim, width: int) -> None:
         """Fetches the share of one step, which reads `width` vectors that every tile reads."""
         (tiles, _), matrix = self._tiles, self.upcoming
-        stored = matrix if matrix.stride(1) == 1 else _transposed(matrix)
+        stored = matrix if self.right.stride(1) == 1 else _transposed(matrix)
         length = stored.shape[1]
         if isinstance(tiles, int) and isinstance(length, int) and tiles and length:
             share = -(-width * self._vector.lanes // tiles)
