@@ -14,6 +14,12 @@
 #define FERRULE_LANES(lane, count) FERRULE_UNROLL(count) for (int lane = 0; lane < count; lane++)
 #define FERRULE_HALVING(gap, lanes) FERRULE_UNROLL(4) for (int gap = lanes / 2; gap > 0; gap /= 2)
 
+/* Vectors of the given 32-bit integers. */
+#define ferrule_lanes_2(...) ((boolx2){__VA_ARGS__})
+#define ferrule_lanes_4(...) ((boolx4){__VA_ARGS__})
+#define ferrule_lanes_8(...) ((boolx8){__VA_ARGS__})
+#define ferrule_lanes_16(...) ((boolx16){__VA_ARGS__})
+
 #define FERRULE_MEMORY(V, T, lanes)                                                                \
     typedef T V __attribute__((vector_size(sizeof(T) * lanes)));                                   \
     typedef V V##_unaligned __attribute__((aligned(sizeof(T)), may_alias));                        \

@@ -1,8 +1,11 @@
+import numpy as np
 import pytest
 
+import ferrule as fr
 from ferrule import ir, ops
-from support.graphs import check, module_of
-from support.targets import NATIVE, PORTABLE, on
+from ferrule.ops.borders import Repeat
+from support.graphs import check, draw, module_of
+from support.targets import BASELINE, NARROW, NATIVE, PORTABLE, on
 
 
 def test_transposes_with_whole_and_partial_squares():
@@ -12,6 +15,19 @@ def test_transposes_with_whole_and_partial_squares():
     results += [ops.pad(ops.transpose(x, (0, 1, 3, 2)), (0, 0, 1, 2), (0, 1, 0, 3))]
     sizes = [{"m": m, "n": n} for m, n in [(0, 5), (1, 1), (8, 16), (67, 33)]]
     check(module_of([x, y], *results, ops.transpose(y, (2, 1, 0))), *sizes)
+
+
+@pytest.mark.slow
+@on(NATIVE, NARROW, BASELINE)
+def test_lanes_in_fixed_patterns(target):
+    xs = [ir.tensor(dtype.name, dtype, (6, 70)) for dtype in (ir.f32, ir.dtypes.u8, ir.f16)]
+    results = []
+    for x in xs:
+        results += [ops.slice_axis(x, 1, 69 * (step < 0), 23, step) for step in (2, 3, -1)]
+        results.append(ops.reshape(ops.transpose(ops.reshape(x, (3, 2, 70)), (0, 2, 1)), (3, 140)))
+        results.append(ops.transpose(ops.reshape(x, (20, 21)), (1, 0)))
+    results += [Repeat(1, count)(xs[0]) for count in (2, 3, 4)]
+    check(module_of(xs, *results), target=target, tolerance=0)
 
 
 @pytest.mark.slow
@@ -27,3 +43,15 @@ def test_many_short_rows(target):
     )
     sizes = [{"m": m, "n": n} for m, n in [(0, 1), (1, 0), (1, 1), (3, 1500)]]
     check(module_of([image, boxes], *results), *sizes, target=target)
+
+
+def test_many_indices_are_checked_and_wrapped():
+    x, at = ir.tensor("x", ir.f32, (70, 9)), ir.tensor("at", ir.i64, (70, 67))
+    rows = ops.broadcast_to(ops.slice_axis(at, 1, 0, 1), (70, 9))
+    module = module_of([x, at], ops.gather_elements(x, at, 1), ops.gather_elements(x, rows, 0))
+    data, indices = draw(x.shape), draw(at.shape, np.int64) % 18 - 9
+    model = check(module, [data, indices])
+    for wrong in (9, -10, -(2**63)):
+        indices[-1, -1] = wrong
+        with pytest.raises(fr.errors.RunError, match="out of range for an axis of size 9"):
+            model(data, indices)

@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ferrule import ir
 from ferrule.toolchain import Compiler
+from support.graphs import check, module_of
 
 SOURCE = """
 #include "ferrule_scalar.h"
@@ -30,3 +32,14 @@ def test_division_by_a_reciprocal_is_exact(tmp_path, flags):
             args = ctypes.c_int64(a), ctypes.c_int64(b)
             expected = divmod(a, b) if b else (0, 0)
             assert (library.quotient(*args), library.residue(*args)) == expected
+
+
+def test_integer_quotients_in_vectors_are_exact():
+    dtypes, feed, params = (ir.dtypes.i8, ir.dtypes.u16, ir.i32, ir.dtypes.u32), [], []
+    for dtype in dtypes:
+        low, high = int(dtype.lowest), int(dtype.highest)
+        values = np.array([low, low + 1, max(low, -1), 0, 1, 2, 3, 7, high // 3, high - 1, high])
+        feed += [grid.astype(dtype.numpy) for grid in np.meshgrid(values, values)]
+        params += [ir.tensor(f"{name}_{dtype}", dtype, feed[-1].shape) for name in "ab"]
+    quotients = (a / b for a, b in zip(params[::2], params[1::2], strict=True))
+    check(module_of(params, *quotients), feed)

@@ -62,3 +62,13 @@ def test_bits_depend_on_neither_threads_nor_blocking():
     assert_close(first, arrays[0] @ draw((300, 200), seed=1))
     for other in others:
         np.testing.assert_array_equal(other, first)
+
+
+def test_products_with_a_vector():
+    depth = ir.Symbol("k")
+    row, matrices = ir.tensor("row", ir.f32, (1, depth)), ir.tensor("b", ir.f32, (2, depth, 21))
+    tall = ir.tensor("tall", ir.f32, (19, depth))
+    column, flipped = ops.transpose(row, (1, 0)), ops.transpose(matrices, (0, 2, 1))
+    pairs = [(row, matrices), (row, ops.transpose(tall, (1, 0))), (tall, column), (flipped, column)]
+    module = module_of([row, matrices, tall], *(ops.matmul(a, b) for a, b in pairs))
+    check(module, {"k": 0}, {"k": 5}, {"k": 300})

@@ -9,7 +9,7 @@ from ferrule import ir, ops
 from ferrule.ir import elementwise as ew
 from ferrule.tools.interpreter import interpret
 from support.graphs import module_of
-from support.targets import NATIVE, PORTABLE, on
+from support.targets import NARROW, NATIVE, PORTABLE, on
 
 EVERY_MAGNITUDE = np.arange(0, 2**32, 2**15 + 1, dtype=np.uint64).astype(np.uint32).view(np.float32)
 QUARTER_TURNS = np.pi / 2 * np.unique(np.geomspace(1, 2**21, 20000).round())
@@ -93,3 +93,20 @@ def test_powers():
         logarithms = np.random.default_rng(0).uniform(-160, 135, X.shape)
         compare(np.abs(X), logarithms / np.log2(np.abs(X)), ulps=1)
         compare(X, np.rint(logarithms / 20), ulps=1)
+
+
+@on(NATIVE, NARROW)
+@pytest.mark.slow
+def test_doubles(target):
+    ulps = {ew.exp: 2, ew.log: 2, ew.sin: 3, ew.cos: 3, ew.tanh: 4}
+    magnitudes = np.arange(0, 2**64 - 2**48, 2**48 + 1, dtype=np.uint64).view(np.float64)
+    near = np.random.default_rng(0).uniform(-4, 4, 100000)
+    data = np.concatenate([magnitudes, near, near * 190, QUARTER_TURNS, SPECIAL])
+    x = ir.tensor("x", ir.f64, data.shape)
+    model = fr.compile(module_of([x], *(function(x) for function in ulps)), target=target)
+    for (function, most), actual in zip(ulps.items(), model(data), strict=True):
+        with np.errstate(all="ignore"):
+            expected = getattr(np, function.name)(data.astype(np.longdouble)).astype(np.float64)
+        np.testing.assert_allclose(actual, expected, rtol=most * 2.0**-52, atol=1e-323)
+        zeros = (data == 0) & (expected == 0)
+        np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]))

@@ -29,7 +29,7 @@ def convolutions(seed, layers):
         window = random_window(rng, rng.choice((1, 2, 2, 3)))
         xs.append(random_input(rng, f"x{len(xs)}", window, groups * channels))
         y = ops.conv(
-            xs[-1], weights(groups * filters, channels, *window.sizes), window, groups=groups
+            -xs[-1], weights(groups * filters, channels, *window.sizes), window, groups=groups
         )
         ys.append(ops.relu(y + weights(groups * filters, *[1] * window.rank)))
     return module_of(xs, *ys)
@@ -69,9 +69,9 @@ def test_open_batch_height_and_width(target):
     )
     results = (
         ops.conv(x, weights(20, 35, 3, 3), halving),
-        ops.conv(x, weights(35, 1, 3, 3), same, groups=35),
-        ops.max_pool(x, halving),
-        ops.average_pool(x, same),
+        *(ops.conv(image, weights(35, 1, 3, 3), same, groups=35) for image in (x, -x)),
+        *(ops.max_pool(image, halving) for image in (x, -x)),
+        *(ops.average_pool(image, same) for image in (x, -x)),
     )
     sizes = [(1, 1, 1), (2, 5, 8), (1, 9, 17), (1, 2, 35), (0, 4, 4)]
     check(
@@ -96,7 +96,7 @@ def test_channels_stay_apart_in_rows_of_any_open_width(seed):
     rng, channels = random.Random(seed), (7, 112, 180)[seed]
     window = random_window(rng, 2)
     x = ir.tensor("x", ir.f32, (1, channels, window.reach(0) + 1, ir.Symbol("w")))
-    y = ops.conv(x, weights(channels, 1, *window.sizes), window, groups=channels)
+    y = ops.conv(-x, weights(channels, 1, *window.sizes), window, groups=channels)
     widths = [{"w": window.reach(1) + more} for more in (0, 1, 7, 8, 9, 26, 50)]
     check(module_of([x], y + weights(channels, 1, 1)), *widths)
 
@@ -107,9 +107,28 @@ def test_pooling(disabled):
     for rank, channels in ((1, 3), (2, 16), (2, 21), (3, 2)):
         window = random_window(rng, rank)
         xs.append(random_input(rng, f"x{len(xs)}", window, channels))
-        ys += [ops.max_pool(xs[-1], window), ops.average_pool(xs[-1], window, counted=window)]
+        ys += [ops.max_pool(-xs[-1], window), ops.average_pool(-xs[-1], window, counted=window)]
     with PassContext(disabled=disabled):
         check(module_of(xs, *ys))
+
+
+@on(NATIVE, NARROW)
+@pytest.mark.slow
+def test_wide_inputs_keep_their_channels_first(target):
+    rng, xs, ys = random.Random(target.vector_bytes), [], []
+    for rank, groups, channels, filters in ((2, 1, 1, 1), (2, 3, 2, 5), (1, 1, 9, 0), (3, 1, 2, 0)):
+        window = random_window(rng, rank)
+        outer = [window.reach(axis) + rng.randrange(4, 20) for axis in range(rank - 1)]
+        x = ir.tensor(f"x{len(xs)}", ir.f32, (2, groups * channels, *outer, ir.Symbol("w")))
+        xs.append(x)
+        ys.append(
+            ops.average_pool(x, window, counted=window) if filters else ops.max_pool(x, window)
+        )
+        if filters:
+            taps = weights(groups * filters, channels, *window.sizes)
+            ys.append(ops.relu(ops.conv(x, taps, window, groups=groups)))
+    model = check(module_of(xs, *ys), *({"w": w} for w in (7, 16, 33, 100)), target=target)
+    assert not any("transpose" in step.kernel for step in model.manifest.steps)
 
 
 def test_a_nan_reaches_only_the_windows_that_hold_it():

@@ -109,7 +109,7 @@ fma = Intrinsic("fma", 3, FLOAT, _fused_multiply_add, vectorizable=ANY,
                 adjoint=lambda g, y, a, b, c: (g * b, g * a, g))
 """a * b + c, rounded once where the target has an instruction for it."""
 
-divide = Intrinsic("divide", 2, NUMBER, _truncating_divide, vectorizable=FLOAT,
+divide = Intrinsic("divide", 2, NUMBER, _truncating_divide,
                    adjoint=lambda g, y, a, b: (g / b, -g * y / b))
 """An integer quotient is rounded toward zero."""
 remainder = Intrinsic("remainder", 2, NUMBER, np.fmod, libm="fmod",

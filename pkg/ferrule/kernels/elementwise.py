@@ -6,13 +6,26 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from ferrule.arith import Analyzer, ceil_div, estimate, is_index, same, simplify, size_of, unflatten
-from ferrule.ir import INDEX, Call, Conditional, Dim, Expr, Literal, Load, Shape, Var, post_order
+from ferrule.ir import (
+    INDEX,
+    Call,
+    Conditional,
+    Dim,
+    Expr,
+    Literal,
+    Load,
+    Shape,
+    Var,
+    boolean,
+    post_order,
+)
 from ferrule.ir import elementwise as ew
 from ferrule.kernels.loops import chunk_length, chunks, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.transposition import transpose
 
 _LONGEST_UNROLLED = 8
+_LONGEST_SHUFFLED = 4
 _CHUNK = 2048
 """Elements in one task: enough to hide its set-up, and few enough to balance."""
 _PARTIAL_VECTOR = 16
@@ -27,7 +40,7 @@ def copy(b: KernelBuilder, result: Result, source: Operand, *, at: Shape | None 
     most = _adjoining_axes(shape, result.shape)
     if (corner := at) is not None:
         result = result.viewed(shape, lambda at: tuple(map(sum, zip(at, corner, strict=True))))
-    merged, contiguous = _inner_axes(source, most)
+    merged, contiguous = inner_axes(source, most)
     lanes, cost = b.vector(source.dtype).lanes, result.cost + _cost(source)
     if not contiguous and _copy_by_squares(b, result, source, most, (4 + cost) / lanes):
         return
@@ -44,7 +57,7 @@ def copy(b: KernelBuilder, result: Result, source: Operand, *, at: Shape | None 
         with tasks(b, (*outer, ceil_div(length, _CHUNK)), cycles) as (*row, chunk):
             with b.vectorized("i", chunk_length(length, chunk, _CHUNK)) as i:
                 move((*row, *unflatten(chunk * _CHUNK + i, inner)))
-    elif not contiguous and (period := _period(source, len(outer))):
+    elif not contiguous and (period := _period(source, len(outer), lanes)):
         with _rows(b, outer, length, cycles) as first, b.loop("i", length // period) as i:
             with _scalar_loop(b, "j", period) as j:
                 move((*first, *unflatten(i * period + j, inner)))
@@ -85,32 +98,46 @@ def _copy_by_squares(
 ) -> bool:
     """Copies if `source` is best read along another axis than its last, and says whether it did."""
     shape, lanes = source.shape, b.vector(source.dtype).lanes
-    if lanes == 1 or source.dtype.bits < 32:
+    if lanes == 1 or source.dtype is boolean:
         return False
-    for axis in reversed(range(len(shape) - 1)):
-        if 2 * estimate(shape[axis]) > lanes and _loads_step_by(source, axis, axis + 1, (0, 1)):
-            break
-    else:
+    axis = max((a for a, size in enumerate(shape[:-1]) if _is_read_along(source, a)), default=None)
+    if axis is None:
         return False
     starts = range(max(axis + 1, len(shape) - most), len(shape))
     split = next((s for s in starts if _loads_step_by(source, s, len(shape), None)), starts[-1])
-    batch, width = (*shape[:axis], *shape[axis + 1 : split]), size_of(shape[split:])
-    if estimate(width) < lanes:
+    # Axes that adjoin on both sides are one, which leaves fewer partial squares.
+    joinable = [a for a in range(len(shape) - most, axis) if shape[a] != 1 and split == axis + 1]
+    first = next((a for a in joinable if _loads_step_by(source, a, split, (0, 1))), axis)
+    batch, down = (*shape[:first], *shape[axis + 1 : split]), shape[first : axis + 1]
+    height, width = size_of(down), size_of(shape[split:])
+    if 2 * estimate(height) <= lanes or estimate(width) < lanes:
         return False
 
     def position(at: Shape) -> Shape:
         *outer, i, j = at
-        return (*outer[:axis], i, *outer[axis:], *unflatten(j, shape[split:]))
+        return (*outer[:first], *unflatten(i, down), *outer[first:], *unflatten(j, shape[split:]))
 
     columns = source.viewed(
-        (*batch, width, shape[axis]), lambda at: position((*at[:-2], at[-1], at[-2]))
+        (*batch, width, height), lambda at: position((*at[:-2], at[-1], at[-2]))
     )
-    transpose(b, result.viewed((*batch, shape[axis], width), position), columns, cycles_each)
+    transpose(b, result.viewed((*batch, height, width), position), columns, cycles_each)
     return True
 
 
-def _period(source: Operand, split: int) -> int | None:
-    """If the inner axes are shuffled and no more, the run in which no index needs dividing."""
+def _is_read_along(source: Operand, axis: int) -> bool:
+    """Whether neighbours on an axis are neighbours in memory, and not all the same element."""
+    return (
+        source.shape[axis] != 1
+        and _loads_step_by(source, axis, axis + 1, (0, 1))
+        and not _loads_step_by(source, axis, axis + 1, (0,))
+    )
+
+
+def _period(source: Operand, split: int, lanes: int) -> int | None:
+    """If the inner axes are shuffled and no more, the run in which no index needs dividing.
+
+    A short one that divides the lanes is left out, as every vector then has the same pattern.
+    """
     analyzer, i, length = Analyzer(), Var("i", INDEX), size_of(source.shape[split:])
     analyzer.bind(i, 0, length - 1)
     row = (Var("row", INDEX) for _ in range(split))
@@ -118,7 +145,9 @@ def _period(source: Operand, split: int) -> int | None:
     for node in post_order(element, within=Expr) if isinstance(element, Load) else ():
         match node:
             case Call(ew.floor_divide | ew.modulo, (index, Literal(period))) if index is i:
-                return int(period) if simplify(length % int(period)) == 0 else None
+                run = int(period)
+                suits_vectors = run <= _LONGEST_SHUFFLED and lanes % (2 * run) == 0
+                return run if simplify(length % run) == 0 and not suits_vectors else None
     return None
 
 
@@ -127,29 +156,37 @@ def _cost(source: Operand) -> int:
     return sum(isinstance(node, Call) and not is_index(node) for node in post_order(element))
 
 
-def _inner_axes(source: Operand, most: int) -> tuple[int, bool]:
+def inner_axes(source: Operand, most: int) -> tuple[int, bool]:
     """How many of the last axes to run as one loop, and whether all its loads are contiguous."""
     shape = source.shape
     fewest = next((n for n, size in enumerate(reversed(shape), 1) if size != 1), len(shape))
     for merged in range(min(most, len(shape)), fewest - 1, -1):
-        if _loads_step_by(source, len(shape) - merged, len(shape), (0, 1)):
+        adds_nothing = merged > fewest and shape[-merged] == 1
+        if not adds_nothing and _loads_step_by(source, len(shape) - merged, len(shape), (0, 1)):
             return merged, True
     return min(most, fewest), False
 
 
 def _loads_step_by(source: Operand, start: int, stop: int, strides: tuple[int, ...] | None) -> bool:
-    """Whether, with some axes run as one loop, each load has one of `strides`, or else any."""
+    """Whether, with some axes run as one loop, each index has one of `strides`, or else any."""
     analyzer, i, shape = Analyzer(), Var("i", INDEX), source.shape
     analyzer.bind(i, 0, size_of(shape[start:stop]) - 1)
-    position: list[Dim] = [Var("row", INDEX) for _ in shape]
+    rows = [Var("row", INDEX) for _ in shape]
+    for row, size in zip(rows, shape, strict=True):
+        analyzer.bind(row, 0, size - 1)
+    position: list[Dim] = list(rows)
     position[start:stop] = unflatten(i, shape[start:stop])
 
     def is_regular(node: Expr) -> bool:
-        if isinstance(node, Conditional):
-            return i not in post_order(node.condition, within=Expr)
-        if not isinstance(node, Load):
-            return True
-        stride = analyzer.stride(node.index, i)
+        match node:
+            case Conditional(condition):
+                return i not in post_order(condition, within=Expr)
+            case Load(_, at):
+                stride = analyzer.stride(at, i)
+            case Call(ew.convert, (at,)) if is_index(at):
+                stride = analyzer.stride(at, i)
+            case _:
+                return True
         return stride is not None and (strides is None or stride in strides)
 
     return all(map(is_regular, post_order(analyzer.simplify(source[tuple(position)]), within=Expr)))

@@ -17,6 +17,7 @@ from ferrule.ir import (
     Intrinsic,
     Kind,
     ScalarType,
+    as_expr,
     cast,
     i32,
     where,
@@ -70,6 +71,17 @@ def convert_bytes(target: Target, x: Expr, to: DType) -> Expr | None:
     return (
         bitcast(helper("from_i32", x, dtype=u8), to) if x.dtype is i32 and to in (i8, u8) else None
     )
+
+
+def constant_lanes(values: Sequence[int]) -> Expr:
+    """The vector of `i32` that holds `values`."""
+    extern = Extern(f"ferrule_lanes_{len(values)}", ScalarType(i32, len(values)))
+    return Call(CALL_PURE_EXTERN, tuple(map(as_expr, values)), extern)
+
+
+def swap_lanes(vector: Expr, gap: int) -> Expr:
+    """Lane `i` of the result is lane `i ^ gap`."""
+    return helper("swap", vector, as_expr(gap))
 
 
 def shuffle(first: Expr, second: Expr, positions: Expr) -> Expr:

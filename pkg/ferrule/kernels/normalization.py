@@ -5,41 +5,55 @@ from __future__ import annotations
 import functools
 
 from ferrule.arith import ceil_div, estimate, simplify
-from ferrule.ir import Buffer, Conditional, Dim, Expr, Shape, as_expr, cast, literal, where
+from ferrule.ir import Buffer, Call, Conditional, Dim, Expr, Shape, as_expr, cast, literal, where
 from ferrule.ir import elementwise as ew
-from ferrule.ir.machine import keep_first, vector_of
+from ferrule.ir.machine import PREFETCH, keep_first, lane_sum, splat, vector_of
+from ferrule.kernels.instructions import above
 from ferrule.kernels.loops import tasks, vectors
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.polynomials import exp_of_negative
 from ferrule.kernels.reduction import SUM, Monoid, fold_row
+
+_LONG_ROW = 512
 
 
 def softmax(b: KernelBuilder, result: Result, x: Operand, *, log: bool) -> None:
     """Softmax, or its logarithm, along the last axis."""
     length, lanes = x.shape[-1], b.vector(x.dtype).lanes
     with tasks(b, x.shape[:-1], 40 + estimate(length) * 16 / lanes) as position:
-        row = _gather_row(b, x, position)
-        peak = b.let("peak", _peak(b, row, length))
+        is_in_place = x.strides is not None and x.stride(-1) == 1
+        row = _new_row(b, x) if is_in_place else _gather_row(b, x, position)
+        source = x.part(position) if is_in_place else Operand.of(row)
+
+        def read(i: Dim, count: Dim | None) -> Expr:
+            return source.vector((i,), lanes, count if is_in_place else None)
+
+        # The peak may overlook a NaN, whose own weight makes the whole row NaN.
+        largest = Monoid(above, x.dtype.lowest)
+        peak = b.let("peak", fold_row(b, "partial", b.vector(x.dtype), largest, length, read))
+
+        ties = b.variable("ties", splat(literal(0, x.dtype), lanes))
 
         def weight(i: Dim, count: Dim | None) -> Expr:
-            value = b.let("weight", exp_of_negative(_load(b, row, i) - peak))
-            if log:
-                # The peak's weight of 1 is counted apart, as it would swamp a small sum.
-                return value - is_peak(i, count)
-            b.store(row, i, value)
-            return value
-
-        def is_peak(i: Dim, _: Dim | None) -> Expr:
-            return where(ew.equal(_load(b, row, i), peak), literal(1, x.dtype), 0)
+            if is_in_place and count is None and estimate(length) >= _LONG_ROW:
+                # Memory would be idle during this pass, and the arithmetic units during the others.
+                ahead = b.far_addresses(source[i + length]) + result.touches((*position, i))
+                for address in ahead:
+                    b.evaluate(Call(PREFETCH, (address,)))
+            shifted = b.let("shifted", read(i, count) - peak)
+            value = b.let("weight", exp_of_negative(shifted))
+            if not log:
+                b.store(row, i, value)
+                return value
+            # The peak's weight of 1 is counted apart, as it would swamp a small sum.
+            is_peak = b.let("is_peak", where(ew.equal(shifted, 0), literal(1, x.dtype), 0))
+            b.store(ties, (), ties[()] + keep_first(is_peak, count, 0))
+            return value - is_peak
 
         total = b.let("total", fold_row(b, "sums", b.vector(x.dtype), SUM, length, weight))
-        if log:
-            peaks = b.let("peaks", fold_row(b, "ties", b.vector(x.dtype), SUM, length, is_peak))
-            norm = b.let("norm", ew.log1p(total + (peaks - 1)))
-        else:
-            norm = b.let("norm", 1 / total)
+        norm = b.let("norm", ew.log1p(total + (lane_sum(ties[()]) - 1)) if log else 1 / total)
         with b.vectorized("i", length, lanes) as i:
-            result[(*position, i)] = row[i] - peak - norm if log else row[i] * norm
+            result[(*position, i)] = source[i] - peak - norm if log else row[i] * norm
 
 
 def normalize(
@@ -74,10 +88,15 @@ def _mean_in_parts(b: KernelBuilder, row: Buffer, length: Dim) -> tuple[Expr, Ex
     return first, b.let("rest", total / cast(as_expr(length), row.dtype))
 
 
+def _new_row(b: KernelBuilder, x: Operand) -> Buffer:
+    """Memory for a row, padded to whole vectors."""
+    lanes = b.vector(x.dtype).lanes
+    return b.scratch("row", x.dtype, simplify(ceil_div(x.shape[-1], lanes) * lanes))
+
+
 def _gather_row(b: KernelBuilder, x: Operand, position: Shape) -> Buffer:
-    """Computes a row once, into memory that is padded to whole vectors."""
-    length, lanes = x.shape[-1], b.vector(x.dtype).lanes
-    row = b.scratch("row", x.dtype, simplify(ceil_div(length, lanes) * lanes))
+    """Computes a row once."""
+    length, lanes, row = x.shape[-1], b.vector(x.dtype).lanes, _new_row(b, x)
     for i, count in vectors(b, "i", length, lanes):
         b.store(row, i, keep_first(x.vector((*position, i), lanes, count), count, 0))
     return row
@@ -85,10 +104,3 @@ def _gather_row(b: KernelBuilder, x: Operand, position: Shape) -> Buffer:
 
 def _load(b: KernelBuilder, row: Buffer, first: Dim) -> Expr:
     return vector_of(lambda i: row[first + i], b.vector(row.dtype).lanes)
-
-
-def _peak(b: KernelBuilder, row: Buffer, length: Dim) -> Expr:
-    largest = Monoid(ew.maximum, row.dtype.lowest)
-    return fold_row(
-        b, "partial", b.vector(row.dtype), largest, length, lambda i, _: _load(b, row, i)
-    )

@@ -16,8 +16,6 @@ from ferrule.ir.elementwise import bitcast
 _EXP = (0.49999994, 0.16666521, 0.04166839, 0.008368735, 0.0013814559)
 # (2**r - 1) / r for |r| <= 1 / 2
 _EXP2 = (0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727)
-# (tanh(x) / x - 1) / x**2 in x**2, for |x| <= 0.625
-_TANH = (-0.33333284, 0.13331491, -0.053743497, 0.020650588, -0.005717045)
 # erf(x) / x in x**2, for |x| <= 1
 _ERF = (1.1283791, -0.37612626, 0.112836, -0.026854444, 0.0051895357, -0.0008020842, 7.889123e-05)
 # log2(erfc(x)) for 1 <= x <= 4
@@ -58,7 +56,8 @@ ROUNDER = 1.5 * 2**23
 _LOG2_HIGH, _LOG2_LOW = 0.693359375, -2.12194440e-4
 """log(2) in two parts, the first so short that its products with exponents are exact."""
 _MANTISSA_BITS = 23
-_EXPONENT_BIAS = 127
+_ONE_FACTOR, _TWO_FACTORS = ROUNDER + 127, ROUNDER + 2 * 127
+"""Rounders that also add the bias of one float's exponent, or of two."""
 _UNDERFLOW, _OVERFLOW = -88.0, 88.7
 """Where the nearest power of two to the exponential is 2**-127 and 2**128.
 
@@ -75,35 +74,39 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     return result
 
 
-def _power_of_two(n: Expr) -> Expr:
-    """2**n, for an integer of which only the low bits matter."""
-    return bitcast((n + _EXPONENT_BIAS) << _MANTISSA_BITS, f32)
+def _power_of_two(rounded: Expr) -> Expr:
+    """2**n, given `n + _ONE_FACTOR`."""
+    return bitcast(bitcast(rounded, i32) << _MANTISSA_BITS, f32)
 
 
-def _split_exp(x: Expr) -> tuple[Expr, Expr]:
-    """`(m, n + ROUNDER)` such that `exp(x) = m * 2**n`."""
-    rounded = ew.fma(x, 1 / math.log(2), ROUNDER)
-    n = rounded - ROUNDER
-    r = ew.fma(n, -_LOG2_LOW, ew.fma(n, -_LOG2_HIGH, x))
-    return polynomial(r, (1, 1, *_EXP)), rounded
+def _split_exp(x: Expr, rounder: float) -> tuple[Expr, Expr]:
+    """`(r, n + rounder)` such that `exp(x) = exp(r) * 2**n`."""
+    rounded = ew.fma(x, 1 / math.log(2), rounder)
+    n = rounded - rounder
+    return ew.fma(n, -_LOG2_LOW, ew.fma(n, -_LOG2_HIGH, x)), rounded
+
+
+def _exp_of_small(r: Expr) -> Expr:
+    return polynomial(r, (1, 1, *_EXP))
 
 
 def _exp2_of_normal(x: Expr) -> Expr:
-    rounded = x + ROUNDER
-    return polynomial(x - (rounded - ROUNDER), (1, *_EXP2)) * _power_of_two(bitcast(rounded, i32))
+    rounded = x + _ONE_FACTOR
+    return polynomial(x - (rounded - _ONE_FACTOR), (1, *_EXP2)) * _power_of_two(rounded)
 
 
 def _scaled(mantissa: Expr, rounded: Expr) -> Expr:
-    """`mantissa * 2**n`, given `n + ROUNDER`."""
-    n = bitcast(rounded, i32) - bitcast(as_expr(ROUNDER, f32), i32)
+    """`mantissa * 2**n`, given `n + _TWO_FACTORS`."""
     # Two factors reach the subnormals and the largest floats, whose 2**n is not a float.
-    half = n >> 1
-    return mantissa * _power_of_two(half) * _power_of_two(n - half)
+    both = bitcast(rounded, i32)
+    first = (both >> 1) << _MANTISSA_BITS
+    return mantissa * bitcast(first, f32) * bitcast((both << _MANTISSA_BITS) - first, f32)
 
 
 def exp(x: Expr) -> Expr:
     """Within 2 ulp, over the whole range."""
-    return _scaled(*_split_exp(ew.minimum(89, ew.maximum(-104, x))))
+    r, rounded = _split_exp(ew.minimum(89, ew.maximum(-104, x)), _TWO_FACTORS)
+    return _scaled(_exp_of_small(r), rounded)
 
 
 def exp_of_negative(x: Expr) -> Expr:
@@ -120,10 +123,9 @@ def exp_of_negative(x: Expr) -> Expr:
 
 def _rough_exp(x: Expr, sign: int = 1) -> tuple[Expr, Expr]:
     """Two factors of `exp(sign * x)`, for exponents from `_UNDERFLOW` to `_OVERFLOW`."""
-    scale, rounder = sign / math.log(2), ROUNDER + _EXPONENT_BIAS
-    rounded = ew.fma(x, scale, rounder)
-    mantissa = polynomial(ew.fma(x, scale, rounder - rounded), (1, *_EXP2))
-    return mantissa, bitcast(bitcast(rounded, i32) << _MANTISSA_BITS, f32)
+    scale = sign / math.log(2)
+    rounded = ew.fma(x, scale, _ONE_FACTOR)
+    return polynomial(ew.fma(x, scale, _ONE_FACTOR - rounded), (1, *_EXP2)), _power_of_two(rounded)
 
 
 def with_sign_of(magnitude: Expr, x: Expr) -> Expr:
@@ -133,11 +135,10 @@ def with_sign_of(magnitude: Expr, x: Expr) -> Expr:
 
 def tanh(x: Expr) -> Expr:
     """Within 3 ulp, near zero too."""
-    size, square = ew.absolute(x), x * x
-    near = ew.fma(size * square, polynomial(square, _TANH), size)
-    mantissa, rounded = _split_exp(2 * ew.minimum(10, size))
-    far = 1 - 2 / ew.fma(mantissa, _power_of_two(bitcast(rounded, i32)), 1)
-    return with_sign_of(where(size < 0.625, near, far), x)
+    r, rounded = _split_exp(2 * ew.minimum(10, ew.absolute(x)), _ONE_FACTOR)
+    power = _power_of_two(rounded)
+    excess = ew.fma(ew.fma(r * r, polynomial(r, _EXP), r), power, power - 1)
+    return with_sign_of(excess / (excess + 2), x)
 
 
 def erf(x: Expr) -> Expr:
@@ -190,8 +191,8 @@ def power(x: Expr, y: Expr) -> Expr:
     log2 = ratio * polynomial(ratio * ratio, _PRECISE_LOG2) + ew.cast(n, f64)
     exponent = log2 * ew.cast(y, f64)
     rough = ew.cast(exponent, f32)
-    rounded = rough + ROUNDER
-    mantissa = polynomial(exponent - ew.cast(rounded - ROUNDER, f64), _PRECISE_EXP2)
+    rounded = rough + _TWO_FACTORS
+    mantissa = polynomial(exponent - ew.cast(rounded - _TWO_FACTORS, f64), _PRECISE_EXP2)
     result = _scaled(ew.cast(mantissa, f32), rounded)
     result = where(rough > 129, math.inf, where(rough < -151, 0, result))
     result = where(ew.equal(size, 1) | ew.equal(y, 0), 1, result)
@@ -202,8 +203,8 @@ def power(x: Expr, y: Expr) -> Expr:
 
 def _half_exp(size: Expr) -> Expr:
     """`exp(size) / 2`, which overflows a little later than `exp`."""
-    mantissa, rounded = _split_exp(ew.minimum(90, size))
-    return _scaled(mantissa, rounded - 1)
+    r, rounded = _split_exp(ew.minimum(90, size), _TWO_FACTORS)
+    return _scaled(_exp_of_small(r), rounded - 1)
 
 
 def sinh(x: Expr) -> Expr:
@@ -269,8 +270,8 @@ def trunc(x: Expr) -> Expr:
 def sigmoid(x: Expr) -> Expr:
     """`1 / (1 + exp(-x))` with no overflow, for any float dtype."""
     if x.dtype is f32:
-        mantissa, rounded = _split_exp(ew.maximum(_UNDERFLOW, ew.minimum(_OVERFLOW, -x)))
-        return 1 / ew.fma(mantissa, _power_of_two(bitcast(rounded, i32)), 1)
+        r, rounded = _split_exp(ew.maximum(_UNDERFLOW, ew.minimum(_OVERFLOW, -x)), _ONE_FACTOR)
+        return 1 / ew.fma(_exp_of_small(r), _power_of_two(rounded), 1)
     small = ew.exp(-ew.absolute(x))
     return where(x < 0, small, 1) / (1 + small)
 

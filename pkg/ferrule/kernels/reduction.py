@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 from ferrule.arith import (
     can_prove,
@@ -37,8 +38,12 @@ from ferrule.ir import (
 )
 from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import keep_first, lane, lane_max, lane_sum
+from ferrule.kernels.elementwise import inner_axes
+from ferrule.kernels.instructions import swap_lanes
 from ferrule.kernels.loops import axis_names, chunk_length, chunks, nest, tasks, vectors
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
+
+_Tensor = TypeVar("_Tensor", Operand, Result)
 
 _CHAINS = 4
 """Independent accumulators, which hide the latency of an addition and slow the growth of error."""
@@ -61,7 +66,10 @@ class Monoid:
         """The lanes of `vector`, combined."""
         if vector.dtype.is_float and self.combine in (ew.add, ew.maximum):
             return lane_sum(vector) if self.combine is ew.add else lane_max(vector)
-        return functools.reduce(self.combine, (lane(vector, i) for i in range(vector.lanes)))
+        for level in reversed(range(vector.lanes.bit_length() - 1)):
+            codes = swap_lanes(ew.bitcast(vector, vector.dtype.storage), 1 << level)
+            vector = self.combine(vector, ew.bitcast(codes, vector.dtype))
+        return lane(vector, 0)
 
 
 SUM = Monoid(ew.add, 0)
@@ -76,8 +84,20 @@ def reduce(
     b: KernelBuilder, result: Result, x: Operand, axes: tuple[int, ...], monoid: Monoid
 ) -> None:
     """Combines `x` over `axes`, which stay in the result with size 1."""
-    kind = _AlongRows if len(x.shape) - 1 in axes else _DownColumns
+    rank, is_along_rows = len(x.shape), len(x.shape) - 1 in axes
+    # The last axes are one if all are reduced or all kept, which makes for longer rows.
+    others = [axis for axis in range(rank) if (axis in axes) != is_along_rows]
+    merged, contiguous = inner_axes(x, rank - 1 - max(others, default=-1))
+    if contiguous and merged > 1 and 0 not in x.shape:
+        x, result = _with_one_last_axis(x, merged), _with_one_last_axis(result, merged)
+        axes = tuple(axis for axis in axes if axis <= rank - merged)
+    kind = _AlongRows if is_along_rows else _DownColumns
     kind(b, result, x, axes, monoid).emit()
+
+
+def _with_one_last_axis(tensor: _Tensor, merged: int) -> _Tensor:
+    outer, inner = tensor.shape[:-merged], tensor.shape[-merged:]
+    return tensor.viewed((*outer, size_of(inner)), lambda at: (*at[:-1], *unflatten(at[-1], inner)))
 
 
 class _Reduction(ABC):

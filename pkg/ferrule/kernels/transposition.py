@@ -9,13 +9,13 @@ from ferrule.kernels.instructions import transpose_square
 from ferrule.kernels.loops import chunk_length, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 
-_ROWS, _COLUMNS = 32, 64
+_ROWS, _COLUMNS = 64, 64
 """The part of the result that one task writes. It uses whole cache lines on both sides."""
 
 
 def transpose(b: KernelBuilder, result: Result, x: Operand, cycles_each: float) -> None:
     """Writes `x[..., j, i]` to `result[..., i, j]`. Vectors run along the last axes."""
-    (*batch, height, width), vector = result.shape, b.vector(x.dtype)
+    (*batch, height, width), vector = result.shape, b.vector(x.dtype.storage)
     lanes, grid = vector.lanes, (ceil_div(height, _ROWS), ceil_div(width, _COLUMNS))
 
     def square(outer: list[Dim], i: Dim, j: Dim, *, is_whole: bool) -> None:
@@ -23,18 +23,18 @@ def transpose(b: KernelBuilder, result: Result, x: Operand, cycles_each: float) 
 
         def column(k: Dim) -> Expr:
             at = j + k if is_whole else smaller(j + k, width - 1)
-            return x.vector((*outer, at, i), lanes, rows)
+            return ew.bitcast(x.vector((*outer, at, i), lanes, rows), vector.dtype)
 
         turned = transpose_square(b, vector, column)
         with b.unrolled("k", lanes) if rows is None else b.loop("k", smaller(rows, lanes)) as k:
-            result.write_vector(b, (*outer, i + k, j), turned[k], columns)
+            result.write_vector(b, (*outer, i + k, j), ew.bitcast(turned[k], x.dtype), columns)
 
     with tasks(b, (*batch, *grid), _ROWS * _COLUMNS * cycles_each) as (*outer, band, part):
         outer = [b.let("outer", at) for at in outer]
         band, part = b.let("band", band), b.let("part", part)
         with (
-            b.loop("down", ceil_div(chunk_length(height, band, _ROWS), lanes)) as down,
             b.loop("across", ceil_div(chunk_length(width, part, _COLUMNS), lanes)) as across,
+            b.loop("down", ceil_div(chunk_length(height, band, _ROWS), lanes)) as down,
         ):
             i, j = band * _ROWS + down * lanes, part * _COLUMNS + across * lanes
             fits = (

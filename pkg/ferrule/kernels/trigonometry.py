@@ -40,10 +40,7 @@ def _odd_polynomial(x: Expr, square: Expr, coefficients: tuple[float, ...]) -> E
 
 
 def _wave(x: Expr, *, cosine: bool, has_fma: bool) -> Expr:
-    """The sine of the distance from the nearest zero, with the sign of the slope there.
-
-    Larger angles need hundreds of bits of pi. They are rare, and are left to the C library.
-    """
+    """The sine of the distance from the nearest zero, with the sign of the slope there."""
     (parts, limit), size = _PI_FOR_FMA if has_fma else _PI_IN_SHORT_PARTS, ew.absolute(x)
     if cosine:
         rounded = ew.fma(size, 1 / math.pi, 0.5) + ROUNDER
@@ -56,7 +53,12 @@ def _wave(x: Expr, *, cosine: bool, has_fma: bool) -> Expr:
     for part in parts:
         rest = ew.fma(multiple, -part, rest)
     near = bitcast(bitcast(_odd_polynomial(rest, rest * rest, _SIN), i32) ^ sign, f32)
-    is_far, library = size > limit, _library_cos if cosine else _library_sin
+    return library_beyond(limit, x, near, cosine=cosine)
+
+
+def library_beyond(limit: float, x: Expr, near: Expr, *, cosine: bool) -> Expr:
+    """`near`, but the C library's result for larger angles. They need hundreds of bits of pi."""
+    is_far, library = ew.absolute(x) > limit, _library_cos if cosine else _library_sin
     if x.lanes == 1:
         return Conditional(is_far, library(x), near)
     return where(is_far, Conditional(any_lane(is_far), library(x), x), near)

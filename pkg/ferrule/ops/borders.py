@@ -1,4 +1,4 @@
-"""Padding an axis with its own elements."""
+"""Lengthening an axis with its own elements."""
 
 from __future__ import annotations
 
@@ -7,14 +7,16 @@ import enum
 import numpy as np
 
 from ferrule.arith import can_prove, estimate, larger, simplify
-from ferrule.ir import Array, Dim, Expr, Shape, TensorType, as_expr, cast
+from ferrule.ir import Array, Call, Dim, Expr, Shape, TensorType, as_expr, cast, i64
 from ferrule.ir import elementwise as ew
 from ferrule.kernels.operands import Operand
+from ferrule.ops.attributes import REPEATS_ROWS
 from ferrule.ops.creation import iota
 from ferrule.ops.declaration import Operator, expect, operator, with_item
 from ferrule.ops.indexing import Gather
 from ferrule.ops.joining import concat
-from ferrule.ops.views import Requirements, slice_axis, static, transpose
+from ferrule.ops.reductions import Reducer, reduce
+from ferrule.ops.views import Requirements, reshape, static, transpose
 from ferrule.target import Target
 
 _SHORTEST_COPIED = 32
@@ -75,14 +77,49 @@ class PadBorder(Operator):
         size = x.shape[self.axis]
         if self.axis < x.rank - 1 or estimate(size) < _SHORTEST_COPIED:
             return None
-        sources = self._sources(x)
         ends = ((0, self.before), (self.before + size, self.after))
-        first, last = (Gather(self.axis)(x, slice_axis(sources, 0, *end)) for end in ends)
+        first, last = (Gather(self.axis)(x, self._sources(x, *end)) for end in ends)
         return concat([first, x, last], self.axis)
 
     def adjoint(self, gradient: Expr, result: Expr, x: Expr) -> tuple[Expr]:
-        return Gather(self.axis).adjoint(gradient, result, x, self._sources(x))[:1]
+        sources = self._sources(x, 0, result.shape[self.axis])
+        return Gather(self.axis).adjoint(gradient, result, x, sources)[:1]
 
-    def _sources(self, x: Expr) -> Expr:
-        size = x.shape[self.axis]
-        return self._source(iota(simplify(self.before + size + self.after)), size)
+    def _sources(self, x: Expr, start: Dim, count: Dim) -> Expr:
+        return self._source(iota(count) + cast(start, i64), x.shape[self.axis])
+
+
+@operator("repeat_elements", view=True)
+class Repeat(Operator):
+    """Has each element of `axis` `count` times in a row, as `numpy.repeat` does."""
+
+    axis: int
+    count: int
+
+    def infer(self, x: Expr) -> TensorType:
+        expect(0 <= self.axis < x.rank, f"axis {self.axis} is out of range for rank {x.rank}")
+        expect(self.count > 0, f"cannot repeat {self.count} times")
+        length = simplify(x.shape[self.axis] * self.count)
+        return TensorType(x.dtype, with_item(x.shape, self.axis, length))
+
+    def evaluate(self, x: Array) -> Array:
+        return np.repeat(x, self.count, self.axis)
+
+    def element(self, at: Shape, x: Operand) -> Expr:
+        return x[with_item(at, self.axis, at[self.axis] // self.count)]
+
+    def transposed(self, perm: tuple[int, ...], x: Expr) -> Expr:
+        return self.replace(axis=perm.index(self.axis))(transpose(x, perm))
+
+    def adjoint(self, gradient: Expr, result: Expr, x: Expr) -> tuple[Expr]:
+        split = self.axis + 1
+        copies = reshape(gradient, (*x.shape[:split], self.count, *x.shape[split:]))
+        return (reduce(copies, Reducer.SUM, [split]),)
+
+
+def _repeats_rows(call: Call) -> bool:
+    assert isinstance(call.attrs, Repeat)
+    return call.attrs.axis < call.rank - 1
+
+
+Repeat.op.set(REPEATS_ROWS, _repeats_rows)

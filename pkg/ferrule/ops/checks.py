@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from ferrule.arith import estimate
 from ferrule.errors import RunError
-from ferrule.ir import Array, Expr, TensorType, boolean
+from ferrule.ir import Array, Expr, TensorType, boolean, i64
+from ferrule.kernels.elementwise import copy
+from ferrule.kernels.instructions import any_lane
 from ferrule.kernels.loops import axis_names, nest
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.ops.attributes import Access
 from ferrule.ops.declaration import Operator, expect, operator
+
+_SHORTEST_IN_VECTORS = 64
 
 
 @operator("checked", epilogue=False)
@@ -32,7 +37,19 @@ class Checked(Operator):
         return Access.ONCE
 
     def emit(self, b: KernelBuilder, result: Result, x: Operand, valid: Operand) -> None:
-        with nest(b, axis_names(len(valid.shape)), valid.shape) as at:
-            b.check(valid[at], self.message)
-        with nest(b, axis_names(len(x.shape)), x.shape) as at:
-            result[at] = x[at]
+        if valid.shape and estimate(valid.shape[-1]) >= _SHORTEST_IN_VECTORS:
+            self._check_by_vectors(b, valid)
+        else:
+            with nest(b, axis_names(len(valid.shape)), valid.shape) as at:
+                b.check(valid[at], self.message)
+        copy(b, result, x)
+
+    def _check_by_vectors(self, b: KernelBuilder, valid: Operand) -> None:
+        # The condition may compare values of any width.
+        (*outer, length), lanes = valid.shape, b.vector(i64).lanes
+        with nest(b, axis_names(len(outer)), tuple(outer)) as row:
+            with b.loop("v", length // lanes) as v:
+                failures = ~valid.vector((*row, v * lanes), lanes)
+                b.check(~(any_lane(failures) if lanes > 1 else failures), self.message)
+            with b.loop("rest", length, start=length // lanes * lanes) as i:
+                b.check(valid[(*row, i)], self.message)

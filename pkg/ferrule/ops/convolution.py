@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from ferrule.arith import can_prove, estimate, size_of
-from ferrule.ir import Array, Dim, Expr, Kind, TensorType, literal, show
+from ferrule.ir import Array, Dim, DType, Expr, Kind, Shape, TensorType, Var, f32, literal, show
 from ferrule.ir import elementwise as ew
 from ferrule.ir.intrinsic import common_dtype
+from ferrule.kernels import planar
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.window import Window
@@ -16,6 +17,13 @@ from ferrule.ops.patches import overlap, patches
 from ferrule.ops.products import matmul
 from ferrule.ops.views import Requirements, move_axis, reshape, static, transpose
 from ferrule.ops.windows import Windowed
+from ferrule.rewrite import PassContext
+from ferrule.target import Target
+
+_FEW_FILTERS = 16
+_MOST_PLANAR_LINES = 256
+_TALLEST_PLANAR_WINDOW = 21
+_FEWEST_ROWS = 4
 
 
 @operator("conv")
@@ -61,8 +69,27 @@ class Conv(Windowed):
         )
         return self.in_own_layout(np.reshape(total, (*np.shape(total)[:-2], filters)))
 
+    def prefers_layout(self, x: Expr, *weights: Expr) -> tuple[int, ...] | None:
+        """Channels stay first if they are few, or if an input is transposed for few filters."""
+        target, (weight,) = PassContext.current().target, weights
+        lanes, filters = target.lanes(f32.bits), estimate(weight.shape[0])
+        is_thin = 2 * max(estimate(x.shape[1]), filters) < lanes
+        is_light = filters < lanes or (self.groups > 1 and filters <= self.groups * _FEW_FILTERS)
+        stays = is_thin or (is_light and isinstance(x, Var))
+        if stays and self._suits_planes(target, x.dtype, x.shape, weight.shape):
+            return None
+        return super().prefers_layout(x)
+
+    def _suits_planes(self, target: Target, dtype: DType, shape: Shape, weights: Shape) -> bool:
+        """A tile of the planar kernel needs several rows, and their lines must stay in cache."""
+        if dtype is not f32 or self.window.rank != 2 or self.window.taps == 1:
+            return False
+        is_shallow = estimate(weights[1]) * self.window.reach(0) <= _MOST_PLANAR_LINES
+        is_shallow &= self.window.reach(0) <= _TALLEST_PLANAR_WINDOW
+        return is_shallow and estimate(shape[2]) >= _FEWEST_ROWS and self.fills_rows(target, shape)
+
     def transposed(self, perm: tuple[int, ...], x: Expr, weight: Expr) -> Expr | None:
-        if perm != self.prefers_layout(x):
+        if perm != self.prefers_layout(x, weight):
             return None
         return self.replace(channels_last=True)(transpose(x, perm), weight)
 
@@ -83,6 +110,9 @@ class Conv(Windowed):
         return self.from_channels_first(for_x), reshape(for_weight, weight.shape)
 
     def emit(self, b: KernelBuilder, result: Result, x: Operand, weight: Operand) -> None:
+        if self._suits_planes(b.target, x.dtype, x.shape, weight.shape):
+            planar.convolve(b, result, x, weight, self.window, self.groups)
+            return
         filters, channels = weight.shape[:2]
         with tasks(b, result.shape, estimate(channels) * self.window.taps) as at:
             n, f, place = self.split(at)

@@ -16,7 +16,7 @@ from ferrule.ops.attributes import Access
 from ferrule.ops.declaration import Operator, expect, normal_axis, operator, with_item
 from ferrule.ops.views import slice_axis
 
-_WIDEST_STRIP = 256
+_WIDEST_STRIP = 1024
 
 
 class Accumulator(enum.Enum):

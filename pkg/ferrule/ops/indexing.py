@@ -31,11 +31,15 @@ from ferrule.kernels.elementwise import copy
 from ferrule.kernels.loops import axis_names, nest
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.ops.attributes import READS_NARROW, REPEATS_ROWS, Access
-from ferrule.ops.creation import full, iota
+from ferrule.ops.checks import Checked
+from ferrule.ops.creation import full, iota, sizes_tensor
 from ferrule.ops.declaration import Operator, expect, normal_axis, operator, with_item
 from ferrule.ops.narrow import KEEPS_NARROW
-from ferrule.ops.reductions import Reducer
-from ferrule.ops.views import Requirements, move_axis, reshape, static, transpose
+from ferrule.ops.reductions import Reducer, reduce
+from ferrule.ops.views import Broadcast, Requirements, move_axis, reshape, static, transpose
+from ferrule.target import Target
+
+_MANY_INDICES = 4096
 
 
 @operator("wrap_indices", epilogue=False)
@@ -60,6 +64,21 @@ class WrapIndices(Operator):
 
     def access(self, position: int) -> Access:
         return Access.ONCE
+
+    def implement(self, target: Target, indices: Expr) -> Expr | None:
+        """Indices that are broadcast are checked once, and then pick whole rows."""
+        match indices:
+            case Call(args=(few,), attrs=Broadcast(shape) as broadcast):
+                stretched = (new for old, new in zip(few.shape, shape, strict=True) if old != new)
+                if all(can_prove(size > 0) for size in stretched):
+                    return broadcast(self(few))
+        return None
+
+    def by_reduction(self, indices: Expr) -> Expr:
+        """The same in operators that fuse into a reader, once one pass has checked them all."""
+        given, size = cast(indices, i64), reshape(sizes_tensor([self.size]), ())
+        farthest = reduce(ew.maximum(given, ~given), Reducer.MAX)
+        return where(given < 0, given + Checked(self._fault)(size, farthest < size), given)
 
     def emit(self, b: KernelBuilder, result: Result, indices: Operand) -> None:
         size = cast(as_expr(self.size), i64)
@@ -144,6 +163,14 @@ class GatherElements(Operator):
 
     def element(self, at: Shape, x: Operand, indices: Operand) -> Expr:
         return x[with_item(at, self.axis, cast(indices[at], index))]
+
+    def implement(self, target: Target, x: Expr, indices: Expr) -> Expr | None:
+        """There is an index for each element, so storing them would be most of the work."""
+        match indices:
+            case Call(args=(given,), attrs=WrapIndices() as wrap):
+                if estimate(size_of(given.shape)) >= _MANY_INDICES:
+                    return self(x, wrap.by_reduction(given))
+        return None
 
     def adjoint(self, gradient: Expr, result: Expr, x: Expr, indices: Expr) -> tuple[Expr, None]:
         offsets: Expr = literal(0, i64)

@@ -90,8 +90,11 @@ class Overlap(Operator):
         *outer, inner = parts.shape[2 + window.rank :]
         cells, places = spatial_names("", window.rank), spatial_names("o", window.rank)
         with tasks(b, result.shape[:2], estimate(size_of(parts.shape[2:]))) as plane:
-            totals = b.scratch("totals", parts.dtype, *self.spatial)
-            with b.vectorized("i", size_of(self.spatial)) as i:
+            # A load must wait for any recent store that its vector overlaps, even in spare lanes.
+            totals = b.scratch(
+                "totals", parts.dtype, *rows, width + b.vector(parts.dtype).lanes - 1
+            )
+            with b.vectorized("i", size_of(totals.shape)) as i:
                 b.store(totals, i, 0)
             with nest(b, spatial_names("k", window.rank), window.sizes) as tap:
                 with nest(b, places[:-1], tuple(outer)) as row, b.vectorized("ox", inner) as x:

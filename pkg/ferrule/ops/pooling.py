@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 
-from ferrule.arith import simplify, size_of
-from ferrule.ir import Array, Dim, DType, Expr, Kind, TensorType, cast, literal
-from ferrule.kernels import sliding
+from ferrule.arith import estimate, simplify, size_of
+from ferrule.ir import Array, Dim, DType, Expr, Kind, TensorType, Var, cast, f32, literal
+from ferrule.kernels import planar, sliding
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.window import Window
@@ -17,6 +17,7 @@ from ferrule.ops.patches import overlap, patches
 from ferrule.ops.reductions import Reduce, Reducer, reduce
 from ferrule.ops.views import reshape, transpose
 from ferrule.ops.windows import Windowed
+from ferrule.rewrite import PassContext
 
 
 @operator("pool")
@@ -36,6 +37,12 @@ class Pool(Windowed):
         identity = self.reducer.monoid(DType.of(x.dtype)).identity
         cells = (under for _, under in self.taps_of(x, identity))
         return self.in_own_layout(functools.reduce(self.reducer.ufunc, cells))
+
+    def prefers_layout(self, x: Expr, *weights: Expr) -> tuple[int, ...] | None:
+        """Channels stay first if they are few, or if an input would have to be transposed."""
+        target = PassContext.current().target
+        stays = isinstance(x, Var) or 2 * estimate(x.shape[1]) < target.lanes(f32.bits)
+        return None if stays and self.fills_rows(target, x.shape) else super().prefers_layout(x)
 
     def transposed(self, perm: tuple[int, ...], x: Expr) -> Expr | None:
         if perm != self.prefers_layout(x):
@@ -62,6 +69,9 @@ class Pool(Windowed):
         monoid = self.reducer.monoid(x.dtype)
         if self.channels_last:
             sliding.pooling(b, result, x, self.window, monoid).emit_all()
+            return
+        if self.fills_rows(b.target, x.shape) and not x.dtype.is_narrow:
+            planar.pool(b, result, x, self.window, monoid)
             return
         with tasks(b, result.shape, self.window.taps) as at:
             n, c, place = self.split(at)

@@ -303,10 +303,13 @@ def slice_axis(x: Expr, axis: int, start: Dim, count: Dim, step: int = 1) -> Exp
 
 @operator("copy")
 class Copy(Operator):
-    """The same tensor in memory of its own, for a result that would otherwise share another's."""
+    """The same tensor, but no view: as a result or if read repeatedly, it has its own memory."""
 
     def infer(self, x: Expr) -> TensorType:
         return TensorType(x.dtype, x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return x
 
     def element(self, at: Shape, x: Operand) -> Expr:
         return x[at]

@@ -10,15 +10,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ferrule.arith import can_prove
+from ferrule.arith import can_prove, estimate
 from ferrule.errors import RunError
-from ferrule.ir import Array, Builder, Dim, Expr, Shape, as_expr, field, show
+from ferrule.ir import Array, Builder, Dim, Expr, Shape, as_expr, f32, field, show
 from ferrule.kernels.window import Window, spatial_names
 from ferrule.ops.declaration import Operator, expect
 from ferrule.ops.views import Requirements, move_axis, static
+from ferrule.target import Target
+from ferrule.target.embedded import is_microcontroller
 
 T = TypeVar("T")
 _MOST_CELLS_EVALUATED = 1 << 16
+_LONGEST_PLANAR_STEP = 4
+_WIDEST_PLANAR_WINDOW = 128
 
 
 def channels_last(rank: int) -> tuple[int, ...]:
@@ -63,6 +67,17 @@ class Windowed(Operator):
 
     def prefers_layout(self, x: Expr, *weights: Expr) -> tuple[int, ...] | None:
         return None if self.channels_last else channels_last(x.rank)
+
+    def fills_rows(self, target: Target, shape: Shape) -> bool:
+        """Whether, with channels first, vectors along the rows of an input would be well used."""
+        window, lanes = self.window, target.lanes(f32.bits)
+        if self.channels_last or lanes == 1 or is_microcontroller(target):
+            return False
+        if max(window.strides) > _LONGEST_PLANAR_STEP:
+            return False
+        extents = (*window.before, *window.after, *map(window.reach, range(window.rank)))
+        is_compact = max(map(estimate, extents)) <= _WIDEST_PLANAR_WINDOW
+        return is_compact and 4 * estimate(window.output_shape(shape[2:])[-1]) >= 3 * lanes
 
     def to_channels_first(self, x: Expr) -> Expr:
         """A tensor in this operator's layout as `[n, c, *spatial]`."""

@@ -51,6 +51,7 @@ from ferrule.ops.tuned.encoded import encoded_product, halves_under
 from ferrule.ops.tuned.integer import Centered, integer_layer, less_product
 from ferrule.ops.tuned.integer_steps import Steps, fed_steps, known_steps
 from ferrule.ops.tuned.panels import Panels, joined_panels
+from ferrule.ops.tuned.vectors import vector_product
 from ferrule.ops.views import broadcast_to, reshape, static
 from ferrule.ops.weights import is_narrow_weight, weight_array
 from ferrule.rewrite import PassContext
@@ -183,7 +184,10 @@ def _implement(call: Call, target: Target) -> Expr | None:
         pairs = constant(DOT_BF16.pack(weight_array(b)), copy=False)
         return packed_product(target, cast(a, bf16), pairs, DOT_BF16)
     narrow = encoded_product(target, a, b, int8_activations=attrs.int8_activations)
-    return packed_product(target, a, b) if narrow is None else narrow
+    if narrow is not None:
+        return narrow
+    thin = vector_product(target, a, b)
+    return packed_product(target, a, b) if thin is None else thin
 
 
 def _on_bytes(target: Target, a: Expr, b: Expr) -> Expr | None:

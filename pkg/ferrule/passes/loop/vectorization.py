@@ -1,7 +1,7 @@
 """Turning vectorized loops and `VectorOf` into operations on vectors.
 
 Whether a call takes vectors is its operator's `VECTORIZABLE` attribute. What can't, such as a
-gather or a call of libm, stays a `VectorOf` that is run lane by lane among the vector code.
+scattered load or a call of libm, stays a `VectorOf` that is run lane by lane among the vector code.
 """
 
 from __future__ import annotations
@@ -37,12 +37,17 @@ from ferrule.ir import (
     substitute,
     transform,
 )
+from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import LANE, lane, splat, vector_of
+from ferrule.kernels.instructions import constant_lanes
 from ferrule.passes.graph.dataflow import attribute
+from ferrule.passes.loop.shuffles import shuffled_load
 from ferrule.passes.loop.simplify import effect_of, simplify_function
 from ferrule.passes.loop.statements import instantiate
 from ferrule.rewrite import PassContext
 from ferrule.rewrite.source_info import CODE
+
+_COMPARING = (ew.equal, ew.not_equal, ew.less, ew.less_equal, ew.minimum, ew.maximum)
 
 
 def vectorize(module: Module) -> Module:
@@ -60,7 +65,7 @@ def vectorize(module: Module) -> Module:
 def _split(_: Stmt, loop: Stmt) -> Stmt:
     if not isinstance(loop, For) or loop.schedule is not Schedule.VECTORIZED:
         return loop
-    lanes, body = loop.lanes or _natural_lanes(loop.body), _without_index_lets(loop.body)
+    lanes, body = loop.lanes or _natural_lanes(loop), _without_index_lets(loop.body)
     if lanes == 1:
         return loop.replace(schedule=Schedule.SERIAL, lanes=None)
 
@@ -78,13 +83,23 @@ def _split(_: Stmt, loop: Stmt) -> Stmt:
     return Block((whole, tail))
 
 
-def _natural_lanes(body: Block) -> int:
-    values = [n for n in post_order(body) if isinstance(n, Expr) and isinstance(n.type, ScalarType)]
-    stored = [value for value in values if isinstance(value, Load | Call) and not is_index(value)]
+def _natural_lanes(loop: For) -> int:
+    """As many as fill a register with floats, or else with the widest values.
+
+    GCC splits arithmetic on a vector of two registers, but compares it a lane at a time.
+    """
+    nodes = post_order(loop.body)
+    values = [n for n in nodes if isinstance(n, Load | Call) and isinstance(n.type, ScalarType)]
+    stored = [value for value in values if not is_index(value)]
     floats = [value.dtype.bits for value in stored if value.dtype.is_float]
-    return PassContext.current().target.lanes(
-        max([32, *(floats or (v.dtype.bits for v in stored))])
+    compared = (
+        value.args[-1].dtype.bits
+        for value in stored
+        if isinstance(value, Call) and value.op in _COMPARING and value.args[-1].dtype.bits > 32
+        if not is_index(value.args[-1]) and loop.var in post_order(value, within=Expr)
     )
+    widths = floats or [value.dtype.bits for value in stored]
+    return PassContext.current().target.lanes(max([32, *widths, *compared]))
 
 
 def _without_index_lets(body: Block) -> Block:
@@ -187,10 +202,21 @@ class _Widener:
 
     def _contiguous(self, buffer: Expr, at: Expr) -> Expr | None:
         """The first lane's index, if the others follow it in memory."""
-        uses_lets = any(node in self._lets for node in post_order(at, within=Expr))
-        if self._varies(buffer) or uses_lets or self._analyzer.stride(at, self._var) != 1:
+        return None if self._varies(buffer) else self._first_of_run(at)
+
+    def _first_of_run(self, at: Expr) -> Expr | None:
+        """The first lane's value of an index that counts up with the lanes."""
+        if self._uses_lets(at) or self._analyzer.stride(at, self._var) != 1:
             return None
         return self._analyzer.simplify(at - self._var)
+
+    def _uses_lets(self, at: Expr) -> bool:
+        return any(node in self._lets for node in post_order(at, within=Expr))
+
+    def _shuffled(self, load: Load) -> Expr | None:
+        if load.lanes > 1 or self._varies(load.buffer) or self._uses_lets(load.index):
+            return None
+        return shuffled_load(self._analyzer, load, self._var, self._lanes, self._count)
 
     def _at_lane(self, value: Expr, i: Expr) -> Expr:
         lanes: dict[Node, Node] = {var: lane(wide, i) for var, wide in self._lets.items()}
@@ -206,6 +232,12 @@ class _Widener:
         match value:
             case Load(buffer, at, 1, None) if (first := self._contiguous(buffer, at)) is not None:
                 return Load(buffer, first, self._lanes, self._count)
+            case Load(_, _, 1, None) if (shuffled := self._shuffled(value)) is not None:
+                return shuffled
+            case Call(ew.convert, (at,)) if is_index(at) and value.dtype.is_integer:
+                if (first := self._first_of_run(at)) is not None:
+                    steps = ew.cast(constant_lanes(range(self._lanes)), value.dtype)
+                    return ew.cast(first, value.dtype) + steps
             case Call(op, (vector, at)) if op is LANE and at is self._var:
                 if vector.lanes == self._lanes and not self._varies(vector):
                     return vector

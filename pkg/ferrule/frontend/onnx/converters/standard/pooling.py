@@ -15,7 +15,9 @@ from ferrule.ir import Dim, Expr, Shape, cast, constant, i64, show
 from ferrule.ir import elementwise as ew
 from ferrule.ops import Reducer, Window
 from ferrule.ops.ordering import arg_extreme
+from ferrule.ops.patches import overlap
 from ferrule.ops.scatter import scatter
+from ferrule.ops.views import static
 
 
 def _rounded_up(window: Window, spatial: Shape) -> Window:
@@ -182,13 +184,17 @@ def col2im(
         raise ModelError(f"cannot fold {show(columns.shape)} into images of {show(tuple(image))}")
     if min((*strides, *dilations), default=1) < 1:
         raise ModelError("its strides and dilations must be positive")
+    n, channels = columns.shape[0], columns.shape[1] // size_of(tuple(block))
+    if rank and all(isinstance(size, int) for size in block):
+        window = Window(static(tuple(block)), strides, dilations, pads[:rank], pads[rank:])
+        shape = (n, channels, *block, *window.output_shape(tuple(image)))
+        return overlap(ops.reshape(columns, shape), window, tuple(image))
     padded = tuple(size + pads[a] + pads[rank + a] for a, size in enumerate(image))
     cells: Expr = constant(0, i64)
     for a, size in enumerate(padded):
         places = larger((size - (block[a] - 1) * dilations[a] - 1) // strides[a] + 1, 0)
         taps = positions(block[a], a, 2 * rank) * dilations[a]
         cells = cells * number(size) + taps + positions(places, rank + a, 2 * rank) * strides[a]
-    n, channels = columns.shape[0], columns.shape[1] // size_of(tuple(block))
     updates = ops.transpose(ops.reshape(columns, (n * channels, size_of(cells.shape))), (1, 0))
     sums = scatter(
         ops.full((size_of(padded), n * channels), 0, columns.dtype), cells, updates, Reducer.SUM

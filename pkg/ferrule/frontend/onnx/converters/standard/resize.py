@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ferrule import ops
-from ferrule.arith import same, simplify
+from ferrule.arith import estimate, same, simplify
 from ferrule.errors import ModelError
 from ferrule.frontend.onnx.building.registry import converter, one_of
 from ferrule.frontend.onnx.building.run_time import count_in, counts_in
@@ -29,6 +29,7 @@ from ferrule.frontend.onnx.building.tensors import (
 from ferrule.ir import Dim, Expr, cast, constant, f32, f64, i64, where
 from ferrule.ir import elementwise as ew
 from ferrule.ops import Reducer
+from ferrule.ops.borders import Repeat
 from ferrule.ops.checks import Checked
 from ferrule.ops.creation import sizes_tensor
 from ferrule.ops.declaration import normal_axis
@@ -78,6 +79,17 @@ class _Axis:
         }[transform]
         return where(ew.equal(self.scale, 1), at, moved)
 
+    def copies(self, transform: str, rounding: str) -> int | None:
+        """How many times the nearest mode repeats each input, if that is all that it does."""
+        count = estimate(self.new) // max(estimate(self.old), 1)
+        if count < 2 or not same(self.new, self.old * count) or self.region is not None:
+            return None
+        if transform in ("asymmetric", "tf_half_pixel_for_nn"):
+            repeats = rounding == "floor"
+        else:
+            repeats = "half_pixel" in transform and rounding.startswith("round")
+        return count if repeats and known_data(self.scale) in (None, count) else None
+
     def read(self, x: Expr, cells: Expr) -> Expr:
         """The inputs at whole positions, with the edges repeated beyond them."""
         return ops.gather(x, clamp(cast(cells, i64), 0, number(self.old - 1)), self.axis)
@@ -119,11 +131,14 @@ def _interpolated(
     if known_data(change.scale) is None and change.region is None:
         # An axis that turns out not to change must not take a neighbour's NaN, even times 0.
         cells = where(ew.equal(change.scale, 1), at, cells)
-    weights = ops.reshape(cast(weights, x.dtype), weights.shape + (1,) * (x.rank - 1 - change.axis))
+    dtype = x.dtype if x.dtype.is_float else f64
+    weights = ops.reshape(cast(weights, dtype), weights.shape + (1,) * (x.rank - 1 - change.axis))
     if antialias:
-        return ops.reduce(change.read(x, cells) * weights, Reducer.SUM, [change.axis])
-    taps = range(2 * support)
-    return total(change.read(x, item(cells, 0, tap)) * item(weights, 0, tap) for tap in taps)
+        return ops.reduce(cast(change.read(x, cells), dtype) * weights, Reducer.SUM, [change.axis])
+    return total(
+        cast(change.read(x, item(cells, 0, tap)), dtype) * item(weights, 0, tap)
+        for tap in range(2 * support)
+    )
 
 
 def _real(size: Dim) -> Expr:
@@ -166,6 +181,18 @@ def _changes(
     return [(count_in(cast(scale * _real(size) + 0.5, i64), "sizes"), scale) for size in old]
 
 
+def _cheapest_order(x: Expr, axes: Sequence[int], sizes: Sequence[Dim]) -> list[int]:
+    """The last axis is the slowest to gather along. It goes after those that shrink the tensor."""
+
+    def rank(position: int) -> tuple[bool, int]:
+        axis, new = axes[position], sizes[position]
+        shrinks = estimate(new) < estimate(x.shape[axis])
+        is_fitted = isinstance(new, int) and not isinstance(x.shape[axis], int)
+        return (False, axis) if shrinks or is_fitted else (True, -axis)
+
+    return sorted(range(len(axes)), key=rank)
+
+
 @converter("Resize", since=11, widened=True)
 def resize(
     x: Expr,
@@ -192,10 +219,9 @@ def resize(
     if transform == _CROP and (roi is None or roi.shape != (2 * len(chosen),)):
         raise ModelError(f"expected a region of {2 * len(chosen)} values")
     changes = _changes([x.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
-    y = x if is_nearest or x.dtype.is_float else cast(x, f64)
-    # The last axis is the slowest to gather along, so it goes first, before the others grow.
-    for position, (new, scale) in reversed(list(enumerate(changes))):
-        axis, region = chosen[position], None
+    y = x
+    for position in _cheapest_order(x, chosen, [new for new, _ in changes]):
+        (new, scale), axis, region = changes[position], chosen[position], None
         if roi is not None and transform == _CROP:
             region = item(roi, 0, position), item(roi, 0, len(chosen) + position)
         is_whole = region is None or (known_data(region[0]) == 0 and known_data(region[1]) == 1)
@@ -206,7 +232,9 @@ def resize(
         precision = f64 if not is_nearest else scale.dtype if rounding.startswith("round") else f32
         change = _Axis(axis, x.shape[axis], new, cast(scale, precision), region)
         at = change.sources(transform)
-        if is_nearest:
+        if is_nearest and (count := change.copies(transform, rounding)):
+            y = Repeat(axis, count)(y)
+        elif is_nearest:
             y = change.read(y, _nearest(at, rounding))
         else:
             cubic = cubic_coeff_a if mode == "cubic" else None
@@ -229,7 +257,10 @@ def resize_10(x: Expr, scales: Expr, *, mode: str = "nearest") -> Expr:
         if known_data(scale) != 1:
             change = _Axis(axis, x.shape[axis], new, scale)
             at = change.sources("asymmetric")
-            x = change.read(x, where(scale < 1, ew.ceil(at), ew.floor(at)))
+            if count := change.copies("asymmetric", "floor"):
+                x = Repeat(axis, count)(x)
+            else:
+                x = change.read(x, where(scale < 1, ew.ceil(at), ew.floor(at)))
     return x
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
 from ferrule import ops
@@ -17,50 +16,56 @@ from ferrule.frontend.onnx.building.tensors import (
     item,
     number,
     positions,
-    total,
     unsqueezed,
 )
 from ferrule.frontend.onnx.converters.standard.layers import window_of, window_sizes
 from ferrule.frontend.onnx.converters.standard.resize import cubic_weight
-from ferrule.ir import Dim, Expr, as_expr, cast, constant, f64, i64, show, where
+from ferrule.ir import Dim, Expr, Shape, as_expr, cast, constant, f64, i64, show, where
 from ferrule.ir import elementwise as ew
 from ferrule.ops import Reducer
 from ferrule.ops.checks import Checked
-from ferrule.ops.declaration import normal_axis
-from ferrule.ops.indexing import GatherElements, WrapIndices
+from ferrule.ops.declaration import normal_axis, with_item
+from ferrule.ops.indexing import WrapIndices
 from ferrule.ops.regions import SampleRegions
+from ferrule.ops.views import Copy
 
 _MOST_SAMPLES = 1 << 16
 """Across one bin. No real region needs more, and an infinite one would never finish."""
 
-_Tap = tuple[Expr, Expr]
-"""Whole positions on one axis, as floats, and their weights."""
+_Taps = tuple[Expr, Expr]
+"""Whole positions on one axis, as floats, and their weights. Both are `[taps, n, samples]`."""
 
 
-def _taps(at: Expr, mode: str) -> list[_Tap]:
-    low = ew.floor(at)
+def _taps(at: Expr, mode: str) -> _Taps:
+    at = unsqueezed(at, 0)
     if mode == "nearest":
-        return [(ew.rint(at), constant(1, at.dtype))]
-    if mode == "linear":
-        return [(low, low + 1 - at), (low + 1, at - low)]
-    return [(low + tap, cubic_weight(ew.absolute(low + tap - at), -0.75)) for tap in range(-1, 3)]
+        return ew.rint(at), ops.full(at.shape, 1, at.dtype)
+    steps = range(2) if mode == "linear" else range(-1, 3)
+    cells = ew.floor(at) + along(constant(list(steps), at.dtype), 0, at.rank)
+    distance = ew.absolute(cells - at)
+    return cells, 1 - distance if mode == "linear" else cubic_weight(distance, -0.75)
 
 
-def _sampled(x: Expr, taps: Sequence[Sequence[_Tap]]) -> Expr:
-    """`[n, c, samples]`, from taps of `[n, 1, samples]` on each spatial axis. Outside, `x` is 0."""
-    pixels = ops.reshape(x, (*x.shape[:2], size_of(x.shape[2:])))
-    terms = []
-    for corner in itertools.product(*taps):
-        offset, weight, inside = number(0), number(1, x.dtype), as_expr(True)
-        for size, (cell, part) in zip(x.shape[2:], corner, strict=True):
-            offset, weight = offset * number(size) + cast(cell, i64), weight * part
-            inside = inside & (cell >= 0) & (cell < number(size, cell.dtype))
-        offset = WrapIndices(pixels.shape[2])(where(inside, offset, 0))
-        values = GatherElements(2)(
-            pixels, ops.broadcast_to(offset, (*x.shape[:2], offset.shape[2]))
-        )
-        terms.append(where(inside, values, 0) * weight)
-    return total(terms)
+def _sampled(x: Expr, taps: Sequence[_Taps], places: Shape) -> Expr:
+    """`[n, c, *places]`, from the taps of each spatial axis. Outside, `x` is 0.
+
+    It works with channels last, where a tap reads one row.
+    """
+    (n, channels, *spatial), rank = x.shape, len(taps)
+    row, weight, inside = positions(n, 0, 2), number(1, x.dtype), as_expr(True)
+    for axis, (size, (cell, part)) in enumerate(zip(spatial, taps, strict=True)):
+        shape = (*with_item([1] * rank, axis, cell.shape[0]), *cell.shape[1:])
+        cell, part = ops.reshape(cell, shape), ops.reshape(part, shape)
+        row, weight = row * number(size) + cast(cell, i64), weight * part
+        inside = inside & (cell >= 0) & (cell < number(size, cell.dtype))
+    *corners, _, samples = row.shape
+    shape = (size_of(tuple(corners)), n, samples)
+    # As a copy, the transposed image is stored if it is read more than once, and else is not.
+    pixels = ops.reshape(Copy()(ops.move_axis(x, 1, -1)), (size_of((n, *spatial)), channels))
+    values = ops.gather(pixels, ops.reshape(where(inside, row, 0), shape))
+    terms = where(ops.reshape(inside, (*shape, 1)), values, 0) * ops.reshape(weight, (*shape, 1))
+    sums = ops.reshape(ops.reduce(terms, Reducer.SUM, [0]), (n, *places, channels))
+    return ops.move_axis(sums, -1, 1)
 
 
 def _reflected(at: Expr, size: Dim, *, align_corners: bool) -> Expr:
@@ -90,17 +95,17 @@ def grid_sample(
             at = _reflected(at, size, align_corners=bool(align_corners))
         return at if padding_mode == "zeros" else clamp(at, 0, number(size - 1, dtype))
 
-    points = ops.reshape(cast(grid, dtype), (x.shape[0], 1, size_of(grid.shape[1:-1]), x.rank - 2))
+    points = ops.reshape(cast(grid, dtype), (x.shape[0], size_of(grid.shape[1:-1]), x.rank - 2))
     taps = []
     for axis, size in enumerate(x.shape[2:]):
         unit, length = item(points, -1, x.rank - 3 - axis) + 1, number(size, dtype)
         at = unit / 2 * (length - 1) if align_corners else (unit * length - 1) / 2
         if mode == "cubic":
-            taps.append([(confined(cell, size), weight) for cell, weight in _taps(at, mode)])
+            cells, weights = _taps(at, mode)
+            taps.append((confined(cells, size), weights))
         else:
             taps.append(_taps(confined(at, size), mode))
-    y = cast(_sampled(cast(x, dtype), taps), x.dtype)
-    return ops.reshape(y, (*x.shape[:2], *grid.shape[1:-1]))
+    return cast(_sampled(cast(x, dtype), taps, grid.shape[1:-1]), x.dtype)
 
 
 @converter("DeformConv", widened=True)
@@ -135,8 +140,8 @@ def deform_conv(
             - number(window.before[a])
         )
         at = item(moves, 1 + rank, a) + cast(cell, x.dtype)
-        taps.append(_taps(ops.reshape(at, (images, 1, samples)), "linear"))
-    under = _sampled(ops.reshape(x, (images, channels // offset_group, *spatial)), taps)
+        taps.append(_taps(ops.reshape(at, (images, samples)), "linear"))
+    under = _sampled(ops.reshape(x, (images, channels // offset_group, *spatial)), taps, (samples,))
     under = under if mask is None else under * ops.reshape(mask, (images, 1, samples))
     filters, depth = weight.shape[0], channels // group * window.taps
     columns = ops.reshape(under, (n, group, depth, size_of(places)))

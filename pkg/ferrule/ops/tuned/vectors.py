@@ -1,0 +1,46 @@
+"""Products of a matrix and a vector as sums, which read the matrix once and where it lies."""
+
+from __future__ import annotations
+
+from ferrule.arith import estimate, same, size_of
+from ferrule.ir import Call, Constant, Expr
+from ferrule.ops.declaration import with_item
+from ferrule.ops.reductions import Reducer, reduce
+from ferrule.ops.views import Transpose, move_axis, reshape, restate
+from ferrule.ops.weights import is_narrow_weight
+from ferrule.target import Target
+
+
+def vector_product(target: Target, a: Expr, b: Expr) -> Expr | None:
+    """`a @ b`, if panels would have one column, or be packed in each run for one row."""
+    lanes, depth = target.lanes(a.dtype.bits), a.shape[-1]
+    if lanes == 1 or estimate(depth) < lanes:
+        return None
+    b = restate(b, with_item(b.shape, b.rank - 2, depth))
+    if b.shape[-1] == 1:
+        sums = _weighted_rows(a, b)
+        return reshape(sums, (*sums.shape, 1))
+    is_used_once = a.shape[-2] == 1 and (size_of(a.shape[:-2]) == 1 or _same_batch(a, b))
+    if is_used_once and not isinstance(b, Constant) and not is_narrow_weight(b):
+        sums = _weighted_rows(move_axis(b, -1, -2), move_axis(a, -1, -2))
+        return reshape(sums, (*sums.shape[:-1], 1, sums.shape[-1]))
+    return None
+
+
+def _same_batch(a: Expr, b: Expr) -> bool:
+    return same(size_of(a.shape[:-2]), size_of(b.shape[:-2]))
+
+
+def _weighted_rows(matrix: Expr, column: Expr) -> Expr:
+    """`matrix @ column` without its last axis, with vectors along the axis that is contiguous."""
+    if _last_stored_axis(matrix) == matrix.rank - 2:
+        return reduce(move_axis(matrix, -1, -2) * column, Reducer.SUM, [-2])
+    return reduce(matrix * move_axis(column, -1, -2), Reducer.SUM, [-1])
+
+
+def _last_stored_axis(x: Expr) -> int:
+    """The axis that is last in what `x` is a transposition of."""
+    match x:
+        case Call(args=(inner,), attrs=Transpose(perm)):
+            return perm.index(_last_stored_axis(inner))
+    return x.rank - 1
