@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from ferrule.frontend.pytorch import from_torch
     from ferrule.ir import Module, assert_structural_equal
     from ferrule.parser import load_module, parse
-    from ferrule.passes.graph.binding import bind_params
-    from ferrule.passes.graph.gradient import grad
+    from ferrule.passes.gradients.gradient import grad
+    from ferrule.passes.options.binding import bind_params
     from ferrule.pipeline import partition
     from ferrule.runtime import Model, Stream, load
     from ferrule.session import InferenceSession

@@ -21,10 +21,10 @@ from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
 from ferrule.frontend.sources import Choices, opened
 from ferrule.ir import Block, Function, Module, Op, post_order
 from ferrule.kernels.tiling import Tile
-from ferrule.passes.graph.outputs import Outputs
-from ferrule.passes.graph.specialization import Dims, Params, Shapes
-from ferrule.passes.graph.state import StateChoice
 from ferrule.passes.loop.memory import uses_heap
+from ferrule.passes.options.outputs import Outputs
+from ferrule.passes.options.specialization import Dims, Params, Shapes
+from ferrule.passes.options.state import StateChoice
 from ferrule.rewrite import PassContext
 from ferrule.rewrite.context import check_precision
 from ferrule.runtime import Model

@@ -19,13 +19,13 @@ from ferrule.errors import InputError
 from ferrule.frontend.onnx.reading.files import OnnxSource
 from ferrule.frontend.sources import Choices, opened
 from ferrule.ir import Module
-from ferrule.passes.graph.fixed_point import requantize_in_integers
-from ferrule.passes.graph.float_layers import FloatLayer, float_layers, is_quantized
-from ferrule.passes.graph.outputs import Outputs
-from ferrule.passes.graph.quantized_io import Levels, with_quantized_io
-from ferrule.passes.graph.specialization import Dims, Params, Shapes
-from ferrule.passes.graph.state import StateChoice
 from ferrule.passes.loop.occupancy import fullest, tenants
+from ferrule.passes.options.outputs import Outputs
+from ferrule.passes.options.quantized_io import Levels, with_quantized_io
+from ferrule.passes.options.specialization import Dims, Params, Shapes
+from ferrule.passes.options.state import StateChoice
+from ferrule.passes.quantization.fixed_point import requantize_in_integers
+from ferrule.passes.quantization.float_layers import FloatLayer, float_layers, is_quantized
 from ferrule.rewrite import Pass
 from ferrule.runtime.files import replacing
 from ferrule.target import Target

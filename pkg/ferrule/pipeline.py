@@ -10,19 +10,15 @@ from ferrule.passes.graph.affine import fold_scales
 from ferrule.passes.graph.attention import recover_attention
 from ferrule.passes.graph.attribution import mark_supporting_calls
 from ferrule.passes.graph.expand import decompose_composites, select_kernels, spell_out_quantization
-from ferrule.passes.graph.fixed_point import requantize_in_integers
-from ferrule.passes.graph.fusion import fuse
 from ferrule.passes.graph.layout import choose_layouts
-from ferrule.passes.graph.legacy import recover_quantization
 from ferrule.passes.graph.narrow import widen_narrow_arithmetic
-from ferrule.passes.graph.quantized import fuse_requantization, multiply_as_integers
 from ferrule.passes.graph.recovery import recover_composites
 from ferrule.passes.graph.redundancy import eliminate_common_subexpressions, eliminate_dead_code
 from ferrule.passes.graph.requirements import collect_requirements
-from ferrule.passes.graph.sharing import share_kernels
 from ferrule.passes.graph.simplify import simplify_graph
 from ferrule.passes.graph.typical import guess_sizes
-from ferrule.passes.graph.weights import narrow_weights, select_lookups, widen_weights
+from ferrule.passes.grouping.fusion import fuse
+from ferrule.passes.grouping.sharing import share_kernels
 from ferrule.passes.loop.dependence import check_dependences
 from ferrule.passes.loop.division import use_plain_division
 from ferrule.passes.loop.in_place import overwrite_inputs
@@ -39,6 +35,10 @@ from ferrule.passes.lower.kernels import lower_kernels
 from ferrule.passes.partition.flow import offloading, partitioning
 from ferrule.passes.partition.placement import has_marks
 from ferrule.passes.partition.steps import is_partitioned
+from ferrule.passes.quantization.fixed_point import requantize_in_integers
+from ferrule.passes.quantization.legacy import recover_quantization
+from ferrule.passes.quantization.quantized import fuse_requantization, multiply_as_integers
+from ferrule.passes.quantization.weights import narrow_weights, select_lookups, widen_weights
 from ferrule.passes.verification import verify
 from ferrule.rewrite import Pass, PassContext
 

@@ -49,7 +49,9 @@ def exported(seed, folder, target):
 def check(case, buffers):
     arrays = (y.array for y in case.outputs)
     pairs = zip(buffers, arrays, strict=True)
-    assert_right(case, [np.frombuffer(b, y.dtype, y.size).reshape(y.shape) for b, y in pairs], "small")
+    assert_right(
+        case, [np.frombuffer(b, y.dtype, y.size).reshape(y.shape) for b, y in pairs], "small"
+    )
 
 
 def starts(arrays):

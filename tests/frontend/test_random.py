@@ -14,7 +14,7 @@ import ferrule as fr
 from ferrule import ir, pipeline
 from ferrule.errors import InputError, ModelError, RunError, UnsupportedError
 from ferrule.ir.dtypes import u32
-from ferrule.kernels.random import threefry
+from ferrule.kernels.functions.random import threefry
 from ferrule.passes import PassContext
 from ferrule.tools import verify
 from support.onnx_models import Graph, parse

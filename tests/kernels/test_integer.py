@@ -6,10 +6,10 @@ import pytest
 import ferrule as fr
 from ferrule import ir, ops
 from ferrule.ir.dtypes import i8, u8
+from ferrule.kernels.contractions.saturation import with_excess, without_excess
+from ferrule.kernels.convolutions.winograd_integer import choose_integer_patch
 from ferrule.kernels.products import DOT_U8
-from ferrule.kernels.saturation import with_excess, without_excess
 from ferrule.kernels.tiling import Tile
-from ferrule.kernels.winograd_integer import choose_integer_patch
 from ferrule.ops.quantization import center
 from ferrule.tools.interpreter import interpret
 from support.graphs import check, draw, module_of, run

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from ferrule import ir, ops
-from ferrule.kernels import winograd
+from ferrule.kernels.convolutions import winograd
 from ferrule.kernels.tiling import choose_tile
 from ferrule.target import NAMED_TARGETS
 from support.graphs import check, module_of, weights

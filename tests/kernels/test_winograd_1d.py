@@ -4,7 +4,7 @@ import pytest
 import ferrule as fr
 from ferrule import ir, ops
 from ferrule.ir import elementwise as ew
-from ferrule.kernels import winograd_1d
+from ferrule.kernels.convolutions import winograd_1d
 from ferrule.kernels.tiling import choose_tile
 from ferrule.target import NAMED_TARGETS
 from support.graphs import assert_close, check, draw, module_of, weights

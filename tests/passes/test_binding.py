@@ -7,8 +7,8 @@ from ferrule.core import structural_equal
 from ferrule.errors import FerruleError, InputError, IRError
 from ferrule.ir import elementwise as ew
 from ferrule.ops import control
-from ferrule.passes.graph.binding import bind_params
-from ferrule.passes.graph.specialization import specialize
+from ferrule.passes.options.binding import bind_params
+from ferrule.passes.options.specialization import specialize
 from support.graphs import assert_close, draw, module_of
 
 BATCH, M, N, K = map(ir.Symbol, ("batch", "m", "n", "k"))

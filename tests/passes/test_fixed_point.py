@@ -5,8 +5,8 @@ import pytest
 
 import ferrule as fr
 from ferrule.errors import InputError
-from ferrule.passes.graph.float_layers import float_layers
-from ferrule.passes.graph.row_chains import Step, passed_by_row
+from ferrule.passes.grouping.row_chains import Step, passed_by_row
+from ferrule.passes.quantization.float_layers import float_layers
 from ferrule.tools.interpreter import interpret
 from support.onnx_models import by_runtime, parse
 from support.quantized_layers import Layers, arithmetic, exact_levels, in_integers, products

@@ -13,7 +13,7 @@ from ferrule.ops.attention import Attention
 from ferrule.ops.checks import Checked
 from ferrule.ops.cumulative import Accumulator, cumulative
 from ferrule.ops.scatter import scatter
-from ferrule.passes.graph.gradient import grad
+from ferrule.passes.gradients.gradient import grad
 from ferrule.tools.interpreter import interpret
 from support.graphs import assert_close, draw, inputs_for, module_of, run
 

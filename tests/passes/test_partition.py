@@ -15,9 +15,9 @@ from ferrule.ir import elementwise as ew
 from ferrule.ops import compiler_begin as begin
 from ferrule.ops import compiler_end as end
 from ferrule.ops.control import Branches, Sizes, branch, read_sizes, with_sizes
-from ferrule.passes.graph.dataflow import predecessors, tensor_calls
-from ferrule.passes.graph.fusion import fuse
+from ferrule.passes.analysis.dataflow import predecessors, tensor_calls
 from ferrule.passes.graph.layout import choose_layouts
+from ferrule.passes.grouping.fusion import fuse
 from ferrule.passes.partition import (
     annotate,
     find_regions,

@@ -4,7 +4,7 @@ import numpy as np
 
 from ferrule import ir, ops
 from ferrule.ir import dtypes as d
-from ferrule.ops.weights import weight_array
+from ferrule.ops.machinery.weights import weight_array
 from support.graphs import draw, module_of
 
 ROWS = (0, 1, 3, 4, 9, 29)

@@ -4,8 +4,8 @@ from collections import Counter
 
 from ferrule import ir, pipeline
 from ferrule.ir.spans import SupportSpan
-from ferrule.passes.graph.dataflow import tensor_calls
-from ferrule.passes.graph.fusion_plan import has_kernel
+from ferrule.passes.analysis.dataflow import tensor_calls
+from ferrule.passes.grouping.fusion_plan import has_kernel
 from ferrule.rewrite import PassContext
 from support.targets import NATIVE
 

@@ -11,10 +11,10 @@ from ferrule.frontend.onnx.building.pruning import with_outputs
 from ferrule.frontend.onnx.importer import import_file
 from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
 from ferrule.ir import MAIN, Function, Module
-from ferrule.passes.graph.dataflow import result_names
-from ferrule.passes.graph.outputs import Outputs, indexed_outputs, keeping, output_indices
-from ferrule.passes.graph.specialization import Dims, Params, Shapes, specialize
-from ferrule.passes.graph.state import StateChoice, no_state_found, state_pairs, with_state
+from ferrule.passes.analysis.dataflow import result_names
+from ferrule.passes.options.outputs import Outputs, indexed_outputs, keeping, output_indices
+from ferrule.passes.options.specialization import Dims, Params, Shapes, specialize
+from ferrule.passes.options.state import StateChoice, no_state_found, state_pairs, with_state
 from ferrule.runtime.state import State
 
 

@@ -155,7 +155,7 @@ _GENERAL_PRODUCTS = (FMA, DOT_BF16, DOT_I16, DOT_U8, DOT_NIBBLES, DOT_I8_U8, DOT
 HALF_PRODUCTS = (DOT_HALVES, MADD_HALVES)
 """Both operands have 16 bits."""
 BOUNDED_PRODUCTS = (DOT_BOUNDED, DOT_BOUNDED_TWICE)
-"""These are exact only for weights that `kernels.saturation` has cut back."""
+"""These are exact only for weights that `contractions.saturation` has cut back."""
 PRODUCTS = {
     product.name: product for product in (*_GENERAL_PRODUCTS, *HALF_PRODUCTS, *BOUNDED_PRODUCTS)
 }

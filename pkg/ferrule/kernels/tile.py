@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ferrule.ir import INDEX, Buffer, Dim, DType, Expr, Load, ScalarType, call_extern, cast, i32
 from ferrule.ir.machine import splat
-from ferrule.kernels.depth import DepthLoop
+from ferrule.kernels.contractions.depth import DepthLoop
+from ferrule.kernels.contractions.saturation import Excess
 from ferrule.kernels.operands import KernelBuilder, Operand
-from ferrule.kernels.saturation import Excess
 from ferrule.kernels.tiling import Tile
 
 _LONGEST_UNROLLED_EPILOGUE = 12

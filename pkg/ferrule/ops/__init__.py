@@ -2,17 +2,18 @@
 
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.window import Window
-from ferrule.ops import random, scalar_lowering, tuned  # noqa: F401 - they register attributes
+from ferrule.ops import random, tuned  # noqa: F401 - they register attributes
 from ferrule.ops.activations import gelu, gelu_tanh, relu, sigmoid
 from ferrule.ops.attention import Attention
-from ferrule.ops.attributes import LOWERING, Access
 from ferrule.ops.calls import call_function
 from ferrule.ops.convolution import Conv, conv
 from ferrule.ops.creation import full, iota
-from ferrule.ops.declaration import Operator, expect, operator
 from ferrule.ops.group_norm import GroupNorm
 from ferrule.ops.indexing import gather, gather_elements
 from ferrule.ops.joining import Concat, Pad, concat, pad
+from ferrule.ops.machinery import scalar_lowering  # noqa: F401 - they register attributes
+from ferrule.ops.machinery.attributes import LOWERING, Access
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 from ferrule.ops.marks import compiler_begin, compiler_end
 from ferrule.ops.normalization import BatchNorm, Normalize, Softmax, normalize, softmax
 from ferrule.ops.pooling import Pool, average_pool, max_pool

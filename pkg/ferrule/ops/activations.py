@@ -9,8 +9,8 @@ import numpy as np
 
 from ferrule.ir import Array, Call, Expr, Intrinsic, Kind, f32
 from ferrule.ir import elementwise as ew
-from ferrule.kernels import polynomials
-from ferrule.ops.attributes import IMPLEMENT, LOWERING
+from ferrule.kernels.functions import polynomials
+from ferrule.ops.machinery.attributes import IMPLEMENT, LOWERING
 from ferrule.target import Target
 
 GELU_CUBIC = 0.044715

@@ -24,8 +24,8 @@ from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import vector_of
 from ferrule.kernels.attention import Problem, attend
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import Operator, expect, operator
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 from ferrule.ops.normalization import Softmax
 from ferrule.ops.products import Matmul
 

@@ -10,11 +10,11 @@ from ferrule.arith import can_prove, estimate, larger, simplify
 from ferrule.ir import Array, Call, Dim, Expr, Shape, TensorType, as_expr, cast, i64
 from ferrule.ir import elementwise as ew
 from ferrule.kernels.operands import Operand
-from ferrule.ops.attributes import REPEATS_ROWS
 from ferrule.ops.creation import iota
-from ferrule.ops.declaration import Operator, expect, operator, with_item
 from ferrule.ops.indexing import Gather
 from ferrule.ops.joining import concat
+from ferrule.ops.machinery.attributes import REPEATS_ROWS
+from ferrule.ops.machinery.declaration import Operator, expect, operator, with_item
 from ferrule.ops.reductions import Reducer, reduce
 from ferrule.ops.views import Requirements, reshape, static, transpose
 from ferrule.target import Target

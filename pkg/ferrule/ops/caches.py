@@ -13,9 +13,9 @@ from ferrule.ir import elementwise as ew
 from ferrule.ir.intrinsic import common_dtype
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import Operator, expect, operator, with_item
-from ferrule.ops.narrow import KEEPS_NARROW
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import Operator, expect, operator, with_item
+from ferrule.ops.machinery.narrow import KEEPS_NARROW
 from ferrule.ops.views import Requirements, static
 
 

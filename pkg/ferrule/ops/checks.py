@@ -5,12 +5,12 @@ from __future__ import annotations
 from ferrule.arith import estimate
 from ferrule.errors import RunError
 from ferrule.ir import Array, Expr, TensorType, boolean, i64
-from ferrule.kernels.elementwise import copy
 from ferrule.kernels.instructions import any_lane
 from ferrule.kernels.loops import axis_names, nest
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import Operator, expect, operator
+from ferrule.kernels.sweeps.elementwise import copy
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 
 _SHORTEST_IN_VECTORS = 64
 

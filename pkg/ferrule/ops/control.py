@@ -31,8 +31,8 @@ from ferrule.ir import (
     show,
 )
 from ferrule.ir.types import VOID
-from ferrule.ops.attributes import CONTROL, DEFINES
-from ferrule.ops.declaration import expect
+from ferrule.ops.machinery.attributes import CONTROL, DEFINES
+from ferrule.ops.machinery.declaration import expect
 
 LARGEST_SIZE = 2**40
 """No size or position that is read from data may be further from 0."""

@@ -8,15 +8,15 @@ from ferrule.arith import can_prove, estimate, size_of
 from ferrule.ir import Array, Dim, DType, Expr, Kind, Shape, TensorType, Var, f32, literal, show
 from ferrule.ir import elementwise as ew
 from ferrule.ir.intrinsic import common_dtype
-from ferrule.kernels import planar
+from ferrule.kernels.convolutions import planar
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.window import Window
-from ferrule.ops.declaration import expect, operator
+from ferrule.ops.machinery.declaration import expect, operator
+from ferrule.ops.machinery.windows import Windowed
 from ferrule.ops.patches import overlap, patches
 from ferrule.ops.products import matmul
 from ferrule.ops.views import Requirements, move_axis, reshape, static, transpose
-from ferrule.ops.windows import Windowed
 from ferrule.rewrite import PassContext
 from ferrule.target import Target
 

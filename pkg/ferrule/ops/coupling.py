@@ -8,7 +8,7 @@ from ferrule.ir import Array, Buffer, Dim, Expr, TensorType, as_expr, literal, w
 from ferrule.ir import elementwise as ew
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.declaration import Operator, expect, operator
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 
 _MOST_SWEEPS = 100
 _TOLERANCE = 0.005

@@ -23,7 +23,7 @@ from ferrule.ir import (
 )
 from ferrule.ir import elementwise as ew
 from ferrule.ir.loop import flat_index
-from ferrule.ops.declaration import Operator, expect, operator
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 from ferrule.ops.views import broadcast_to, canonical, static
 
 

@@ -12,8 +12,8 @@ from ferrule.ir import Array, Expr, Kind, TensorType, literal, where
 from ferrule.ir import elementwise as ew
 from ferrule.kernels.loops import chunk_length, chunks, tasks, vectors
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import Operator, expect, normal_axis, operator, with_item
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import Operator, expect, normal_axis, operator, with_item
 from ferrule.ops.views import slice_axis
 
 _WIDEST_STRIP = 1024

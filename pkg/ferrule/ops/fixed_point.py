@@ -9,8 +9,8 @@ from ferrule.ir.dtypes import u8
 from ferrule.ir.machine import lane, splat, vector_of
 from ferrule.kernels.instructions import helper
 from ferrule.kernels.operands import Operand
-from ferrule.ops.attributes import LABEL, LOWERING, ROLES
-from ferrule.ops.declaration import Operator, expect, operator
+from ferrule.ops.machinery.attributes import LABEL, LOWERING, ROLES
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 from ferrule.ops.views import transpose
 from ferrule.target import Target
 

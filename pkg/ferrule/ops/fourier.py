@@ -7,10 +7,10 @@ import numpy as np
 from ferrule.arith import can_prove
 from ferrule.ir import Array, Dim, Expr, TensorType, as_expr, show
 from ferrule.ir import elementwise as ew
-from ferrule.kernels.fourier import fourier
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import Operator, expect, operator
+from ferrule.kernels.sweeps.fourier import fourier
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 from ferrule.ops.views import Requirements, slice_axis, static
 
 

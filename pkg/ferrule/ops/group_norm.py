@@ -6,13 +6,13 @@ import numpy as np
 
 from ferrule.arith import size_of, unflatten
 from ferrule.ir import Array, Call, Dim, Expr, Shape, TensorType, show
-from ferrule.kernels import moments, normalization
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.attributes import TRANSPOSED
-from ferrule.ops.declaration import Operator, expect, operator
+from ferrule.kernels.sweeps import moments, normalization
+from ferrule.ops.machinery.attributes import TRANSPOSED
+from ferrule.ops.machinery.declaration import Operator, expect, operator
+from ferrule.ops.machinery.windows import channels_last
 from ferrule.ops.normalization import Normalize
 from ferrule.ops.views import move_axis, reshape, slice_axis, static, transpose
-from ferrule.ops.windows import channels_last
 
 
 @operator("standardizers", epilogue=False)

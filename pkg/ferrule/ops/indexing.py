@@ -27,14 +27,14 @@ from ferrule.ir import (
 )
 from ferrule.ir import elementwise as ew
 from ferrule.ir.intrinsic import common_dtype
-from ferrule.kernels.elementwise import copy
 from ferrule.kernels.loops import axis_names, nest
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.attributes import READS_NARROW, REPEATS_ROWS, Access
+from ferrule.kernels.sweeps.elementwise import copy
 from ferrule.ops.checks import Checked
 from ferrule.ops.creation import full, iota, sizes_tensor
-from ferrule.ops.declaration import Operator, expect, normal_axis, operator, with_item
-from ferrule.ops.narrow import KEEPS_NARROW
+from ferrule.ops.machinery.attributes import READS_NARROW, REPEATS_ROWS, Access
+from ferrule.ops.machinery.declaration import Operator, expect, normal_axis, operator, with_item
+from ferrule.ops.machinery.narrow import KEEPS_NARROW
 from ferrule.ops.reductions import Reducer, reduce
 from ferrule.ops.views import Broadcast, Requirements, move_axis, reshape, static, transpose
 from ferrule.target import Target

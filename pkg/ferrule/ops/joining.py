@@ -11,10 +11,17 @@ from ferrule.arith import can_prove, simplify
 from ferrule.ir import Array, Conditional, Dim, Expr, Shape, TensorType, as_expr, constant, show
 from ferrule.ir import elementwise as ew
 from ferrule.ir.intrinsic import common_dtype
-from ferrule.kernels.elementwise import copy
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import Operator, expect, normal_axis, operator, permuted, with_item
+from ferrule.kernels.sweeps.elementwise import copy
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import (
+    Operator,
+    expect,
+    normal_axis,
+    operator,
+    permuted,
+    with_item,
+)
 from ferrule.ops.views import (
     Requirements,
     Slice,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ferrule.ir import Array, Expr, Tuple, TupleType, Type, unpack
-from ferrule.ops.declaration import Operator, operator
+from ferrule.ops.machinery.declaration import Operator, operator
 
 FERRULE = "ferrule"
 """In place of a backend's name: the calls that Ferrule compiles itself."""

@@ -8,10 +8,10 @@ from ferrule.arith import same, size_of
 from ferrule.ir import Array, Expr, Shape, TensorType, Tuple, TupleType, cast, show, unpack
 from ferrule.ir import elementwise as ew
 from ferrule.ir.intrinsic import common_dtype
-from ferrule.kernels import normalization
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import Operator, expect, normal_axis, operator
+from ferrule.kernels.sweeps import normalization
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import Operator, expect, normal_axis, operator
 from ferrule.ops.reductions import Reducer, mean, reduce
 from ferrule.ops.views import reshape, transpose
 

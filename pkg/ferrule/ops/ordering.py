@@ -7,13 +7,13 @@ import numpy as np
 from ferrule.arith import can_prove, estimate, simplify
 from ferrule.ir import Array, Dim, Expr, Kind, Shape, TensorType, as_expr, i64, show, where
 from ferrule.ir import elementwise as ew
-from ferrule.kernels.extremes import best_positions
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.kernels.ranking import first_in_order
-from ferrule.kernels.sorting import Order
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import Operator, expect, normal_axis, operator, with_item
+from ferrule.kernels.selection.extremes import best_positions
+from ferrule.kernels.selection.ranking import first_in_order
+from ferrule.kernels.selection.sorting import Order
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import Operator, expect, normal_axis, operator, with_item
 from ferrule.ops.views import Requirements, move_axis, static
 
 _MOST_IN_REGISTERS = 8

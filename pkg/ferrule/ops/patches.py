@@ -13,9 +13,9 @@ from ferrule.ir import Array, Expr, Shape, TensorType, show
 from ferrule.kernels.loops import nest, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.window import Window, spatial_names
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import Operator, expect, operator
 from ferrule.ops.joining import pad
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 from ferrule.ops.views import Slice, canonical, static
 
 

@@ -6,17 +6,17 @@ import functools
 
 from ferrule.arith import estimate, simplify, size_of
 from ferrule.ir import Array, Dim, DType, Expr, Kind, TensorType, Var, cast, f32, literal
-from ferrule.kernels import planar, sliding
+from ferrule.kernels.convolutions import planar, sliding
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.window import Window
 from ferrule.ops.creation import full
-from ferrule.ops.declaration import expect, operator
-from ferrule.ops.narrow import demote
+from ferrule.ops.machinery.declaration import expect, operator
+from ferrule.ops.machinery.narrow import demote
+from ferrule.ops.machinery.windows import Windowed
 from ferrule.ops.patches import overlap, patches
 from ferrule.ops.reductions import Reduce, Reducer, reduce
 from ferrule.ops.views import reshape, transpose
-from ferrule.ops.windows import Windowed
 from ferrule.rewrite import PassContext
 
 

@@ -10,8 +10,8 @@ from ferrule.ir import elementwise as ew
 from ferrule.ir.intrinsic import broadcast_shapes, common_dtype
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.attributes import READS_NARROW, Access
-from ferrule.ops.declaration import Operator, expect, operator
+from ferrule.ops.machinery.attributes import READS_NARROW, Access
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 from ferrule.ops.views import Requirements, move_axis, reshape
 
 

@@ -33,11 +33,11 @@ from ferrule.ir.dtypes import u8
 from ferrule.ir.machine import ROUNDER
 from ferrule.kernels.instructions import above
 from ferrule.kernels.operands import Operand
-from ferrule.ops.attributes import LOWERING, WIDENS
-from ferrule.ops.declaration import Operator, expect, operator, with_item
 from ferrule.ops.indexing import Gather
 from ferrule.ops.joining import pad
-from ferrule.ops.narrow import KEEPS_NARROW
+from ferrule.ops.machinery.attributes import LOWERING, WIDENS
+from ferrule.ops.machinery.declaration import Operator, expect, operator, with_item
+from ferrule.ops.machinery.narrow import KEEPS_NARROW
 from ferrule.ops.views import reshape, slice_axis, transpose
 
 

@@ -25,10 +25,10 @@ from ferrule.ir import (
     machine,
 )
 from ferrule.ir.dtypes import u64
-from ferrule.kernels import random
+from ferrule.kernels.functions import random
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.declaration import Operator, expect, operator
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 from ferrule.ops.views import canonical
 
 

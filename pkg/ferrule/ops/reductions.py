@@ -11,12 +11,12 @@ from ferrule.arith import size_of
 from ferrule.ir import Array, Dim, DType, Expr, Kind, TensorType, as_expr, cast
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import i64, u64
-from ferrule.kernels import reduction
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.kernels.reduction import Monoid
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import Operator, expect, normal_axis, operator
-from ferrule.ops.narrow import demote
+from ferrule.kernels.sweeps import reduction
+from ferrule.kernels.sweeps.reduction import Monoid
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import Operator, expect, normal_axis, operator
+from ferrule.ops.machinery.narrow import demote
 from ferrule.ops.views import broadcast_to, reshape, transpose
 
 

@@ -15,9 +15,9 @@ from ferrule.ir import elementwise as ew
 from ferrule.ir.intrinsic import common_dtype
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.declaration import Operator, expect, operator, permuted
+from ferrule.ops.machinery.declaration import Operator, expect, operator, permuted
+from ferrule.ops.machinery.windows import channels_last
 from ferrule.ops.views import Requirements, transpose
-from ferrule.ops.windows import channels_last
 
 _TYPICAL_CYCLES = 100
 

@@ -10,8 +10,8 @@ from ferrule.ir import Array, Dim, Expr, TensorType, show
 from ferrule.ir.intrinsic import broadcast_shapes, common_dtype
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import Operator, expect, operator
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 
 
 @operator("rotate")

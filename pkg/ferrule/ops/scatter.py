@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ferrule.arith import size_of
 from ferrule.ir import Expr
-from ferrule.ops.declaration import expect
 from ferrule.ops.indexing import Scatter, WrapIndices
+from ferrule.ops.machinery.declaration import expect
 from ferrule.ops.reductions import Reducer
 from ferrule.ops.views import reshape
 

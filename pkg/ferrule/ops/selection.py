@@ -21,9 +21,9 @@ from ferrule.ir import (
 from ferrule.ir.intrinsic import common_dtype
 from ferrule.kernels.loops import axis_names, nest, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.kernels.search import append_positions
-from ferrule.kernels.suppression import Survivors, select_boxes
-from ferrule.ops.declaration import Operator, expect, operator
+from ferrule.kernels.selection.search import append_positions
+from ferrule.kernels.selection.suppression import Survivors, select_boxes
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 from ferrule.ops.ordering import Ranking
 from ferrule.ops.views import static
 

@@ -34,7 +34,7 @@ from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import u32, u64
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.declaration import Operator, expect, operator
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 from ferrule.ops.reductions import Reducer
 
 COLUMN, LIMIT, CHILD = 0, 2, 4

@@ -24,8 +24,8 @@ from ferrule.ir import (
 from ferrule.ir import elementwise as ew
 from ferrule.ir.loop import flat_index
 from ferrule.kernels.operands import Operand
-from ferrule.ops.attributes import SAME_BYTES
-from ferrule.ops.declaration import Operator, expect, operator, permuted, with_item
+from ferrule.ops.machinery.attributes import SAME_BYTES
+from ferrule.ops.machinery.declaration import Operator, expect, operator, permuted, with_item
 
 Requirements = Iterator[tuple[Expr | bool, str]]
 

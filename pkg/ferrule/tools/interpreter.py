@@ -26,9 +26,9 @@ from ferrule.ir import (
     Var,
     post_order,
 )
-from ferrule.ops import narrow
 from ferrule.ops.calls import sizes_passed
-from ferrule.ops.folding import value_of
+from ferrule.ops.machinery import narrow
+from ferrule.ops.machinery.folding import value_of
 
 
 def interpret(module: Module, arrays: Sequence[Array]) -> list[Array]:

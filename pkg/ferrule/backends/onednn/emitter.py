@@ -16,9 +16,9 @@ from ferrule.backends.writer import Argument
 from ferrule.core import structural_equal
 from ferrule.ir import Array, Buffer, Call, Constant, Expr, Literal, Shape, f32
 from ferrule.ir import elementwise as ew
-from ferrule.ops.folding import value_of
+from ferrule.ops.machinery.folding import value_of
+from ferrule.ops.machinery.windows import Windowed
 from ferrule.ops.views import static
-from ferrule.ops.windows import Windowed
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,9 @@ from ferrule.ir import (
     unpack,
 )
 from ferrule.ir import elementwise as ew
-from ferrule.ops.folding import value_of
+from ferrule.ops.machinery.folding import value_of
+from ferrule.ops.machinery.windows import Windowed
 from ferrule.ops.views import static
-from ferrule.ops.windows import Windowed
 
 UNARY: dict[Op | GlobalVar, str] = {
     ops.relu: "dnnl_eltwise_relu",

@@ -25,7 +25,7 @@ from ferrule.frontend.onnx.reading.provenance import provenance_of
 from ferrule.ir import MAIN, Expr, Function, Module, Var, constant, function, located_at, pack
 from ferrule.ir.sizes import Namesake
 from ferrule.passes import eliminate_dead_code
-from ferrule.passes.graph.specialization import Dims, Params, Shapes, check_names
+from ferrule.passes.options.specialization import Dims, Params, Shapes, check_names
 
 Initializers = Literal["constants", "parameters"]
 

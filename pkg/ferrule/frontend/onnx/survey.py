@@ -12,7 +12,7 @@ from ferrule.frontend.onnx.building.refusals import Refusals, RefusedModelError
 from ferrule.frontend.onnx.importer import import_file
 from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
 from ferrule.ir import MAIN, Expr, Function, Symbol, show, unpack
-from ferrule.passes.graph.specialization import Dims, Params, Shapes
+from ferrule.passes.options.specialization import Dims, Params, Shapes
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import lane_max, lane_sum, splat
 from ferrule.kernels.attention.problem import KeyRange, Problem
 from ferrule.kernels.attention.thin import ThinProduct
+from ferrule.kernels.functions.polynomials import exp_of_negative
 from ferrule.kernels.instructions import above
 from ferrule.kernels.loops import tasks, vectors
 from ferrule.kernels.operands import KernelBuilder, Operand
-from ferrule.kernels.polynomials import exp_of_negative
 from ferrule.kernels.tiling import MEMORY_BYTES_PER_CYCLE
 
 _CHUNK = 64

@@ -15,12 +15,12 @@ from ferrule.ir import Buffer, Call, Dim, Expr, ScalarType, Shape, literal, wher
 from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import PREFETCH, WORKERS, lane_max, lane_sum, splat
 from ferrule.kernels.attention.problem import KeyRange, Problem
-from ferrule.kernels.depth import DepthLoop
+from ferrule.kernels.contractions.depth import DepthLoop
+from ferrule.kernels.contractions.packing import pack_panel
+from ferrule.kernels.functions.polynomials import exp_of_negative
 from ferrule.kernels.instructions import above
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.kernels.packing import pack_panel
-from ferrule.kernels.polynomials import exp_of_negative
 from ferrule.kernels.tile import Accumulators
 from ferrule.kernels.tiling import CACHE_LINE, Tile, choose_tile
 

@@ -28,8 +28,8 @@ from ferrule.ir.intrinsic import broadcast_shapes
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.ops.attention import Attention, GroupedAttention, apply_masks, evaluate_masks
-from ferrule.ops.attributes import ELEMENT, IMPLEMENT, VIEW, Access
-from ferrule.ops.declaration import Operator, expect, operator
+from ferrule.ops.machinery.attributes import ELEMENT, IMPLEMENT, VIEW, Access
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 from ferrule.ops.views import Broadcast, broadcast_to, reshape, slice_axis, with_rank
 from ferrule.target import Target
 

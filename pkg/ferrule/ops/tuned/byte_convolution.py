@@ -7,16 +7,20 @@ import numpy as np
 from ferrule.arith import size_of
 from ferrule.ir import Array, Call, Dim, Expr, TensorType, constant, i32, show
 from ferrule.ir.dtypes import i8, u8
-from ferrule.kernels.byte_convolution import WEIGHT_OFFSET, ByteConvolution, copies_words
+from ferrule.kernels.convolutions.byte_convolution import (
+    WEIGHT_OFFSET,
+    ByteConvolution,
+    copies_words,
+)
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.products import CORE_TILES, CoreTile, core_tile
 from ferrule.kernels.window import Window
-from ferrule.ops.attributes import ACCESS, ROLES, Access
 from ferrule.ops.convolution import Conv
-from ferrule.ops.declaration import expect, operator
+from ferrule.ops.machinery.attributes import ACCESS, ROLES, Access
+from ferrule.ops.machinery.declaration import expect, operator
+from ferrule.ops.machinery.windows import Windowed
 from ferrule.ops.tuned.integer import Centered, integer_layer, padding_byte
 from ferrule.ops.views import reshape, static
-from ferrule.ops.windows import Windowed
 from ferrule.target import Target
 
 

@@ -8,9 +8,9 @@ from ferrule.ir.dtypes import u8
 from ferrule.kernels.instructions import helper
 from ferrule.kernels.loops import chunk_length, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.attributes import IMPLEMENT, ROLES
-from ferrule.ops.declaration import Operator, expect, operator
 from ferrule.ops.fixed_point import BYTE_VALUES, LookUp
+from ferrule.ops.machinery.attributes import IMPLEMENT, ROLES
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 from ferrule.target import Target
 
 _CHUNK = 8192

@@ -26,24 +26,24 @@ from ferrule.ir.dtypes import bf16
 from ferrule.ir.elementwise import To
 from ferrule.ir.intrinsic import common_dtype
 from ferrule.ir.machine import TRUNCATE
-from ferrule.kernels import sliding
-from ferrule.kernels.contraction import OPEN_TAIL_ROWS, Contraction, Rows
-from ferrule.kernels.loaders import MatrixRows, WindowRows
+from ferrule.kernels.contractions.contraction import OPEN_TAIL_ROWS, Contraction, Rows
+from ferrule.kernels.contractions.loaders import MatrixRows, WindowRows
+from ferrule.kernels.contractions.saturation import Excess
+from ferrule.kernels.convolutions import sliding
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.products import DOT_BF16, FMA, Product
-from ferrule.kernels.saturation import Excess
 from ferrule.kernels.tiling import Tile, choose_tile
 from ferrule.kernels.window import Window
-from ferrule.ops.attributes import ACCESS, ROLES, Access
 from ferrule.ops.convolution import Conv
-from ferrule.ops.declaration import expect, operator
 from ferrule.ops.joining import pad
-from ferrule.ops.narrow import KEEPS_NARROW
+from ferrule.ops.machinery.attributes import ACCESS, ROLES, Access
+from ferrule.ops.machinery.declaration import expect, operator
+from ferrule.ops.machinery.narrow import KEEPS_NARROW
+from ferrule.ops.machinery.windows import Windowed
 from ferrule.ops.tuned.matmul import multiplies_bfloat16, product_dtype, unpacked, upgraded
 from ferrule.ops.tuned.panels import Panels
 from ferrule.ops.tuned.winograd import by_winograd
 from ferrule.ops.views import broadcast_to, move_axis, reshape, static, transpose
-from ferrule.ops.windows import Windowed
 from ferrule.target import Target
 from ferrule.target.embedded import is_microcontroller
 

@@ -27,22 +27,22 @@ from ferrule.ir import (
 )
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import f4e2m1, i8, u2, u4, u8
-from ferrule.kernels import blockwise, streaming
-from ferrule.kernels.contraction import Contraction
-from ferrule.kernels.encoding import LONGEST_RUN, SHORTEST_RUN, EncodedPanels, Encoding
-from ferrule.kernels.loaders import MatrixRows
-from ferrule.kernels.narrow import quick_halves
+from ferrule.kernels.contractions import blockwise, streaming
+from ferrule.kernels.contractions.contraction import Contraction
+from ferrule.kernels.contractions.encoding import LONGEST_RUN, SHORTEST_RUN, EncodedPanels, Encoding
+from ferrule.kernels.contractions.loaders import MatrixRows
+from ferrule.kernels.functions.narrow import quick_halves
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.products import choose_product
 from ferrule.kernels.tiling import Tile, choose_tile
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import Operator, expect, operator
-from ferrule.ops.folding import widens
-from ferrule.ops.narrow import KEEPS_NARROW
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import Operator, expect, operator
+from ferrule.ops.machinery.folding import widens
+from ferrule.ops.machinery.narrow import KEEPS_NARROW
+from ferrule.ops.machinery.weights import as_dequantize, is_narrow_weight, weight_array
 from ferrule.ops.quantization import Dequantize
 from ferrule.ops.tuned.panels import Panels
 from ferrule.ops.views import reshape, static
-from ferrule.ops.weights import as_dequantize, is_narrow_weight, weight_array
 from ferrule.target import Target
 
 _PIECE = 1 << 14

@@ -12,7 +12,7 @@ from ferrule.core import structural_equal
 from ferrule.ir import Array, Call, Constant, DType, Expr, Literal, as_expr, cast, constant, i32
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import i8, u8
-from ferrule.ops.folding import value_of
+from ferrule.ops.machinery.folding import value_of
 from ferrule.ops.quantization import center
 from ferrule.ops.views import Reshape, Transpose, broadcast_to, reshape
 

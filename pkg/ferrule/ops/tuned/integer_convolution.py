@@ -7,9 +7,9 @@ import numpy as np
 from ferrule.ir import Array, Call, Constant, Expr, cast, f32, i32
 from ferrule.ir.dtypes import i8, i16, u8
 from ferrule.kernels.products import activation_bytes
-from ferrule.ops.attributes import IMPLEMENT
 from ferrule.ops.convolution import Conv
 from ferrule.ops.joining import pad
+from ferrule.ops.machinery.attributes import IMPLEMENT
 from ferrule.ops.reductions import Reducer, reduce
 from ferrule.ops.tuned.byte_convolution import byte_convolution
 from ferrule.ops.tuned.convolution import (

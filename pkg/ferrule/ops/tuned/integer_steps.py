@@ -8,13 +8,13 @@ from ferrule.arith import estimate, simplify
 from ferrule.ir import Array, DType, Expr, Shape, TensorType, cast, constant, i32, show
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import i8, u8
+from ferrule.kernels.contractions.saturation import share_of_excess, without_excess
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.products import BOUNDED_PRODUCTS, PRODUCTS, Product, byte_product
-from ferrule.kernels.saturation import share_of_excess, without_excess
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import Operator, expect, operator, with_item
 from ferrule.ops.joining import pad
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import Operator, expect, operator, with_item
 from ferrule.target import Target
 
 _SLOTS_OF_EXCESS = 2.9

@@ -9,12 +9,12 @@ import numpy as np
 from ferrule.arith import size_of
 from ferrule.ir import Array, Dim, Expr, TensorType, show
 from ferrule.ir.intrinsic import common_dtype
-from ferrule.kernels.contraction import Contraction
-from ferrule.kernels.joined_rows import JoinedRows
+from ferrule.kernels.contractions.contraction import Contraction
+from ferrule.kernels.contractions.joined_rows import JoinedRows
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.tiling import Tile, choose_tile
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import Operator, expect, operator
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 from ferrule.ops.tuned.panels import Panels, joined_panels
 from ferrule.ops.views import static
 from ferrule.target import Target

@@ -24,8 +24,15 @@ from ferrule.ir import (
 )
 from ferrule.ir.dtypes import bf16, i8
 from ferrule.ir.intrinsic import broadcast_shapes, common_dtype
-from ferrule.kernels.contraction import Contraction
-from ferrule.kernels.loaders import MatrixRows
+from ferrule.kernels.contractions.contraction import Contraction
+from ferrule.kernels.contractions.loaders import MatrixRows
+from ferrule.kernels.contractions.saturation import Excess, with_excess
+from ferrule.kernels.contractions.streaming import (
+    FEW_ROWS,
+    by_row_count,
+    stream_floats,
+    streaming_width,
+)
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.products import (
     BOUNDED_PRODUCTS,
@@ -37,13 +44,12 @@ from ferrule.kernels.products import (
     Product,
     activation_bytes,
 )
-from ferrule.kernels.saturation import Excess, with_excess
-from ferrule.kernels.streaming import FEW_ROWS, by_row_count, stream_floats, streaming_width
 from ferrule.kernels.tiling import Tile, choose_tile
-from ferrule.ops.attributes import ACCESS, IMPLEMENT, Access
-from ferrule.ops.declaration import Operator, expect, operator
 from ferrule.ops.joining import pad
-from ferrule.ops.narrow import KEEPS_NARROW
+from ferrule.ops.machinery.attributes import ACCESS, IMPLEMENT, Access
+from ferrule.ops.machinery.declaration import Operator, expect, operator
+from ferrule.ops.machinery.narrow import KEEPS_NARROW
+from ferrule.ops.machinery.weights import is_narrow_weight, weight_array
 from ferrule.ops.products import Matmul
 from ferrule.ops.reductions import Reducer, reduce
 from ferrule.ops.tuned.byte_convolution import byte_matmul
@@ -53,7 +59,6 @@ from ferrule.ops.tuned.integer_steps import Steps, fed_steps, known_steps
 from ferrule.ops.tuned.panels import Panels, joined_panels
 from ferrule.ops.tuned.vectors import vector_product
 from ferrule.ops.views import broadcast_to, reshape, static
-from ferrule.ops.weights import is_narrow_weight, weight_array
 from ferrule.rewrite import PassContext
 from ferrule.target import Target
 from ferrule.target.embedded import is_microcontroller

@@ -6,11 +6,11 @@ import numpy as np
 
 from ferrule.arith import ceil_div, estimate
 from ferrule.ir import Array, Expr, TensorType, show
+from ferrule.kernels.contractions.packing import pack_panel
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.kernels.packing import pack_panel
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import Operator, expect, operator
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import Operator, expect, operator
 
 
 @operator("panels", epilogue=False)

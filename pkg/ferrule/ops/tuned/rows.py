@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ferrule.ir import Attribute, Call, Dim
-from ferrule.kernels import sliding
+from ferrule.kernels.convolutions import sliding
+from ferrule.kernels.convolutions.rows import RowKernel
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.kernels.rows import RowKernel
 from ferrule.ops.pooling import Pool
 from ferrule.ops.tuned.byte_convolution import ByteConv
 from ferrule.ops.tuned.convolution import ByteDepthwise, Depthwise, PackedConv

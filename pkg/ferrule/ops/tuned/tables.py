@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 
 from ferrule.core import structural_equal
 from ferrule.ir import Attribute, Call, Constant, Expr, Op, TensorType, cast, f32, i64, index
-from ferrule.kernels.encoding import EncodedPanels, Encoding, codebook_of
+from ferrule.kernels.contractions.encoding import EncodedPanels, Encoding, codebook_of
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.ops.declaration import Operator, expect, operator
 from ferrule.ops.indexing import Gather
-from ferrule.ops.narrow import KEEPS_NARROW
+from ferrule.ops.machinery.declaration import Operator, expect, operator
+from ferrule.ops.machinery.narrow import KEEPS_NARROW
 from ferrule.ops.tuned.encoded import (
     BlockwiseMatmul,
     Encoded,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from ferrule.arith import estimate, same, size_of
 from ferrule.ir import Call, Constant, Expr
-from ferrule.ops.declaration import with_item
+from ferrule.ops.machinery.declaration import with_item
+from ferrule.ops.machinery.weights import is_narrow_weight
 from ferrule.ops.reductions import Reducer, reduce
 from ferrule.ops.views import Transpose, move_axis, reshape, restate
-from ferrule.ops.weights import is_narrow_weight
 from ferrule.target import Target
 
 

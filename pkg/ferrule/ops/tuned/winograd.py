@@ -8,20 +8,20 @@ from ferrule.arith import size_of
 from ferrule.ir import Array, Dim, Expr, Shape, TensorType, cast, constant, i32, show
 from ferrule.ir.dtypes import i16, u8
 from ferrule.ir.intrinsic import common_dtype
-from ferrule.kernels import winograd, winograd_1d
-from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.kernels.tiling import Tile
-from ferrule.kernels.window import Window
-from ferrule.kernels.winograd_integer import (
+from ferrule.kernels.convolutions import winograd, winograd_1d
+from ferrule.kernels.convolutions.winograd_integer import (
     IntegerWinograd,
     choose_integer_patch,
     integer_weight_transform,
 )
-from ferrule.kernels.winograd_transforms import weight_transform
-from ferrule.ops.attributes import Access
-from ferrule.ops.declaration import expect, operator
+from ferrule.kernels.convolutions.winograd_transforms import weight_transform
+from ferrule.kernels.operands import KernelBuilder, Operand, Result
+from ferrule.kernels.tiling import Tile
+from ferrule.kernels.window import Window
+from ferrule.ops.machinery.attributes import Access
+from ferrule.ops.machinery.declaration import expect, operator
+from ferrule.ops.machinery.windows import Windowed
 from ferrule.ops.views import canonical, reshape
-from ferrule.ops.windows import Windowed
 from ferrule.target import Target
 
 

@@ -8,7 +8,7 @@ from ferrule.core import structural_equal
 from ferrule.ir import Call, Constant, Expr, Function, Module, constant
 from ferrule.ir import elementwise as ew
 from ferrule.ops import Conv, Matmul
-from ferrule.ops.folding import value_of
+from ferrule.ops.machinery.folding import value_of
 from ferrule.passes.graph.simplify import SIMPLIFICATIONS
 from ferrule.rewrite import rewrite, rule, used_once
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ferrule.ir import Call, Expr, Function, Module, ScalarType, Span, transform
 from ferrule.ir.spans import SupportSpan, merge_spans
-from ferrule.ops.attributes import FLOPS, VIEW
-from ferrule.passes.graph.dataflow import attribute, tensor_calls
+from ferrule.ops.machinery.attributes import FLOPS, VIEW
+from ferrule.passes.analysis.dataflow import attribute, tensor_calls
 
 
 def mark_supporting_calls(module: Module) -> Module:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ferrule.ir import Call, Expr, Function, Module
-from ferrule.ops.attributes import DECOMPOSE, IMPLEMENT, SPELL_OUT
-from ferrule.ops.folding import fold_through_views, widens
-from ferrule.passes.graph.dataflow import attribute, tensor_calls
+from ferrule.ops.machinery.attributes import DECOMPOSE, IMPLEMENT, SPELL_OUT
+from ferrule.ops.machinery.folding import fold_through_views, widens
+from ferrule.passes.analysis.dataflow import attribute, tensor_calls
 from ferrule.passes.graph.pointwise import POINTWISE_RULES
 from ferrule.passes.graph.simplify import SIMPLIFICATIONS, fold_any
 from ferrule.rewrite import PassContext, rewrite, rule

@@ -14,9 +14,9 @@ from ferrule.ir import (
 )
 from ferrule.ir.spans import SupportSpan
 from ferrule.ops import Transpose, transpose
-from ferrule.ops.attributes import PREFERS_LAYOUT, TRANSPOSED
+from ferrule.ops.machinery.attributes import PREFERS_LAYOUT, TRANSPOSED
 from ferrule.ops.views import inverse, with_rank
-from ferrule.passes.graph.dataflow import attribute, tensor_calls
+from ferrule.passes.analysis.dataflow import attribute, tensor_calls
 
 
 def choose_layouts(module: Module) -> Module:

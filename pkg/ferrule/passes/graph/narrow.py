@@ -18,10 +18,10 @@ from ferrule.ir import (
     unpack,
 )
 from ferrule.ir import elementwise as ew
-from ferrule.ops.attributes import ELEMENT, SPELL_OUT
 from ferrule.ops.control import split_body
-from ferrule.ops.narrow import HALVES, KEEPS_NARROW, Demote, computes_narrow, is_narrow
-from ferrule.passes.graph.dataflow import attribute
+from ferrule.ops.machinery.attributes import ELEMENT, SPELL_OUT
+from ferrule.ops.machinery.narrow import HALVES, KEEPS_NARROW, Demote, computes_narrow, is_narrow
+from ferrule.passes.analysis.dataflow import attribute
 
 
 def widen_narrow_arithmetic(module: Module) -> Module:

@@ -11,11 +11,11 @@ from ferrule.core import structural_equal
 from ferrule.ir import Array, Call, Constant, Expr, constant, f32
 from ferrule.ir import elementwise as ew
 from ferrule.ops import Concat, Conv, concat, matmul, reshape
-from ferrule.ops.attributes import REPEATS_ROWS
+from ferrule.ops.machinery.attributes import REPEATS_ROWS
 from ferrule.ops.tuned.joined import joined_product
 from ferrule.ops.tuned.matmul import multiplies_bfloat16
 from ferrule.ops.views import restate
-from ferrule.passes.graph.dataflow import attribute
+from ferrule.passes.analysis.dataflow import attribute
 from ferrule.rewrite import PassContext, rule, used_once
 
 _FEWEST_CHANNELS_A_PART = 8

@@ -21,8 +21,8 @@ from ferrule.ir import (
     post_order,
     transform,
 )
+from ferrule.passes.analysis.dataflow import defined_sizes
 from ferrule.passes.graph.attribution import shared_span
-from ferrule.passes.graph.dataflow import defined_sizes
 
 
 def eliminate_common_subexpressions(module: Module) -> Module:

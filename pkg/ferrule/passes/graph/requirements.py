@@ -16,8 +16,8 @@ from ferrule.ir import (
     show,
     unpack,
 )
-from ferrule.ops.attributes import REQUIRES
-from ferrule.passes.graph.dataflow import attribute, tensor_calls
+from ferrule.ops.machinery.attributes import REQUIRES
+from ferrule.passes.analysis.dataflow import attribute, tensor_calls
 from ferrule.passes.graph.size_limits import size_limits
 
 

@@ -33,10 +33,10 @@ from ferrule.ops import (
     reshape,
     transpose,
 )
-from ferrule.ops.declaration import permuted
-from ferrule.ops.folding import fold, value_of
+from ferrule.ops.machinery.declaration import permuted
+from ferrule.ops.machinery.folding import fold, value_of
 from ferrule.ops.views import Restate, canonical
-from ferrule.passes.graph.dataflow import attribute, number
+from ferrule.passes.analysis.dataflow import attribute, number
 from ferrule.rewrite import rewrite, rule, used_once
 
 

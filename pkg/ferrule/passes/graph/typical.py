@@ -7,7 +7,7 @@ from collections import Counter
 from ferrule.arith import substitute_sizes
 from ferrule.ir import Call, Dim, Function, Literal, Module, Symbol, Var, post_order
 from ferrule.ir import elementwise as ew
-from ferrule.passes.graph.dataflow import tensor_calls
+from ferrule.passes.analysis.dataflow import tensor_calls
 
 _SMALLEST_USUAL = 12
 """How long an axis usually still is, once every stride has shortened it."""

@@ -14,8 +14,8 @@ from ferrule.ir import (
     post_order,
 )
 from ferrule.ir.machine import lane, splat, vector_of
-from ferrule.ops.attributes import LOWERING
-from ferrule.passes.graph.dataflow import attribute
+from ferrule.ops.machinery.attributes import LOWERING
+from ferrule.passes.analysis.dataflow import attribute
 from ferrule.rewrite import PassContext, rewrite, rule
 
 

@@ -27,8 +27,8 @@ from ferrule.ir import (
 )
 from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import LANE_MAX, LANE_SUM
-from ferrule.kernels.narrow import decode, encode
-from ferrule.ops.narrow import computes_narrow, is_narrow
+from ferrule.kernels.functions.narrow import decode, encode
+from ferrule.ops.machinery.narrow import computes_narrow, is_narrow
 
 _NAME_A_DTYPE = (ScalarType, ew.To)
 

@@ -40,7 +40,7 @@ from ferrule.ir import (
 from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import LANE, lane, splat, vector_of
 from ferrule.kernels.instructions import constant_lanes
-from ferrule.passes.graph.dataflow import attribute
+from ferrule.passes.analysis.dataflow import attribute
 from ferrule.passes.loop.shuffles import shuffled_load
 from ferrule.passes.loop.simplify import effect_of, simplify_function
 from ferrule.passes.loop.statements import instantiate

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ferrule.arith import simplify, size_of, smaller
 from ferrule.ir import Buffer, Dim, Expr, Function, LoopFunction, unpack
-from ferrule.ops.attributes import ELEMENT
-from ferrule.passes.graph.dataflow import attribute, flops, tensor_calls, uses_of
+from ferrule.ops.machinery.attributes import ELEMENT
+from ferrule.passes.analysis.dataflow import attribute, flops, tensor_calls, uses_of
 
 
 def kernel_cost(kernel: Function | LoopFunction) -> tuple[Dim, Dim]:

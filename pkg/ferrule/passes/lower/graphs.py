@@ -33,14 +33,14 @@ from ferrule.ir.machine import TRACE, Named
 from ferrule.ir.spans import current_span
 from ferrule.ops.calls import sizes_passed
 from ferrule.ops.control import WITH_SIZES, Branches, Repetition, Sizes, split_arguments, split_body
-from ferrule.passes.graph.dataflow import (
+from ferrule.passes.analysis.dataflow import (
     defined_sizes,
     late_sizes_of,
     result_names,
     results_of,
     tensor_calls,
 )
-from ferrule.passes.graph.fusion import storage_of
+from ferrule.passes.grouping.fusion import storage_of
 from ferrule.passes.lower.control import lower_branch, lower_loop
 from ferrule.passes.lower.cost import kernel_cost
 from ferrule.passes.lower.sizes import Found, Stored, bytes_of, define, hand_over, mentions, reserve

@@ -23,12 +23,12 @@ from ferrule.ir import (
     unpack,
 )
 from ferrule.ir.spans import merge_spans
-from ferrule.kernels.elementwise import copy
+from ferrule.kernels.convolutions.rows import Stage, chain, serial_chain
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
-from ferrule.kernels.rows import Stage, chain, serial_chain
-from ferrule.ops.attributes import ACCESS, KERNEL, MOVES_TO, Access
-from ferrule.passes.graph.dataflow import attribute, tensor_calls
-from ferrule.passes.graph.fusion_plan import has_kernel, indexed, row_kernel
+from ferrule.kernels.sweeps.elementwise import copy
+from ferrule.ops.machinery.attributes import ACCESS, KERNEL, MOVES_TO, Access
+from ferrule.passes.analysis.dataflow import attribute, tensor_calls
+from ferrule.passes.grouping.fusion_plan import has_kernel, indexed, row_kernel
 from ferrule.passes.loop.dependence import with_safe_schedules
 from ferrule.passes.loop.intrinsics import instruction_count
 from ferrule.rewrite import PassContext

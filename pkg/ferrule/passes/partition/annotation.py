@@ -8,7 +8,7 @@ from ferrule.backends import Backend
 from ferrule.backends.discovery import resolve
 from ferrule.ir import Call, Function, GlobalVar, LoopFunction, Module
 from ferrule.ops.marks import FERRULE
-from ferrule.passes.graph.dataflow import tensor_calls
+from ferrule.passes.analysis.dataflow import tensor_calls
 from ferrule.passes.partition.placement import Place, Placement, is_placeable
 
 

@@ -10,7 +10,7 @@ from ferrule.backends.discovery import resolve
 from ferrule.core import StructuralKey
 from ferrule.ir import Call, Expr, Function, Module, Op, TupleItem, transform
 from ferrule.ir.names import Namer, identifier
-from ferrule.passes.graph.dataflow import tensor_calls, uses_of
+from ferrule.passes.analysis.dataflow import tensor_calls, uses_of
 from ferrule.passes.partition.outlining import call_outlined, outline
 from ferrule.passes.partition.placement import Placement, is_placeable, producer
 from ferrule.passes.partition.regions import is_tensor

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ferrule.ir import Function, Module
 from ferrule.ops.marks import FERRULE
-from ferrule.passes.graph.dataflow import predecessors
+from ferrule.passes.analysis.dataflow import predecessors
 from ferrule.passes.partition.placement import Place, Placement
 from ferrule.passes.partition.regions import Unit, offloaded_only, schedule
 

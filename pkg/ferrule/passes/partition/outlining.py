@@ -21,7 +21,7 @@ from ferrule.ir import (
 )
 from ferrule.ir.names import Namer, identifier
 from ferrule.ir.spans import merge_spans
-from ferrule.passes.graph.dataflow import predecessors
+from ferrule.passes.analysis.dataflow import predecessors
 from ferrule.passes.partition.placement import Place, Placement, region_numbers
 from ferrule.passes.partition.regions import offloaded_only, regions_of, schedule
 

@@ -28,10 +28,10 @@ from ferrule.ir import (
     transform,
     unpack,
 )
-from ferrule.ops.attributes import CONTROL
 from ferrule.ops.control import WITH_SIZES, split_body, with_sizes
+from ferrule.ops.machinery.attributes import CONTROL
 from ferrule.ops.marks import Begin, End, Mark
-from ferrule.passes.graph.dataflow import attribute, defined_sizes, uses_of
+from ferrule.passes.analysis.dataflow import attribute, defined_sizes, uses_of
 
 
 @dataclass(frozen=True)

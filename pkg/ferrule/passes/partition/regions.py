@@ -11,7 +11,7 @@ from ferrule.core import children
 from ferrule.errors import IRError
 from ferrule.ir import Call, Constant, Expr, Function, ScalarType, post_order
 from ferrule.ops.marks import FERRULE
-from ferrule.passes.graph.dataflow import predecessors
+from ferrule.passes.analysis.dataflow import predecessors
 from ferrule.passes.partition.placement import Place, Placement, producer
 
 Unit: TypeAlias = Place | Expr

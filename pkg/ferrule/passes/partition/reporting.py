@@ -9,7 +9,7 @@ from ferrule.arith import estimate
 from ferrule.backends import Backend
 from ferrule.backends.discovery import resolve
 from ferrule.ir import Call, Expr, Function, Module, Op, Span
-from ferrule.passes.graph.dataflow import flops, tensor_calls
+from ferrule.passes.analysis.dataflow import flops, tensor_calls
 from ferrule.passes.partition.composites import Matcher
 from ferrule.passes.partition.placement import is_placeable
 from ferrule.passes.partition.steps import region_functions, steps_of

@@ -13,7 +13,7 @@ from ferrule.ir import Call, Check, Dim, Expr, Literal, Shape, post_order, show,
 from ferrule.ir import elementwise as ew
 from ferrule.ir.sizes import DerivedSize
 from ferrule.ops import broadcast_to, slice_axis
-from ferrule.ops.declaration import with_item
+from ferrule.ops.machinery.declaration import with_item
 from ferrule.ops.views import restate, with_rank
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ferrule.ir import MAIN, Function, Module, Var
 from ferrule.ops.caches import Extend
-from ferrule.passes.graph.binding import bind_params
-from ferrule.passes.graph.dataflow import tensor_calls
+from ferrule.passes.analysis.dataflow import tensor_calls
+from ferrule.passes.options.binding import bind_params
 
 
 def with_deduced_sizes(module: Module) -> Module:

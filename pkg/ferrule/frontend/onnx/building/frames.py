@@ -10,7 +10,7 @@ from ferrule.frontend.onnx.building.ambient import Ambient
 from ferrule.ir import Call, Check, Expr, Symbol, post_order
 from ferrule.ir.sizes import DerivedSize
 from ferrule.ops.control import with_sizes
-from ferrule.passes.graph.dataflow import defined_sizes
+from ferrule.passes.analysis.dataflow import defined_sizes
 
 SizeKey: TypeAlias = Symbol | str
 

@@ -28,7 +28,7 @@ from ferrule.ir import (
 )
 from ferrule.ir.names import Namer
 from ferrule.ir.sizes import Namesake
-from ferrule.passes.graph.specialization import (
+from ferrule.passes.options.specialization import (
     Dims,
     Params,
     Shapes,

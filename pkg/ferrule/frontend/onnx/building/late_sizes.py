@@ -15,7 +15,7 @@ from ferrule.ir.names import Namer, identifier
 from ferrule.ir.spans import current_span
 from ferrule.ops.control import LARGEST_SIZE, Sizes, read_sizes
 from ferrule.ops.views import static
-from ferrule.passes.graph.specialization import Dims, bounded
+from ferrule.passes.options.specialization import Dims, bounded
 
 
 class LateSizes:

@@ -26,9 +26,9 @@ from ferrule.ir import (
     post_order,
 )
 from ferrule.ir.names import Namer
-from ferrule.ops.attributes import CONTROL
+from ferrule.ops.machinery.attributes import CONTROL
 from ferrule.ops.random import RandomKey
-from ferrule.passes.graph.dataflow import attribute, defined_sizes
+from ferrule.passes.analysis.dataflow import attribute, defined_sizes
 from ferrule.rewrite.source_info import subgraph
 
 

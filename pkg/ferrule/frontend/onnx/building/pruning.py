@@ -9,7 +9,7 @@ import onnx
 
 from ferrule.frontend.onnx.reading.files import OnnxFile
 from ferrule.frontend.onnx.reading.ordering import names_read, topological_order
-from ferrule.passes.graph.specialization import check_names
+from ferrule.passes.options.specialization import check_names
 
 
 def with_outputs(file: OnnxFile, names: Sequence[str]) -> OnnxFile:

@@ -11,7 +11,7 @@ from ferrule.errors import IRError, ModelError, UnsupportedError
 from ferrule.frontend.onnx.building.containers.values import Value, as_tensor
 from ferrule.ir import Call, Expr, TensorType, cast, f32
 from ferrule.ir import elementwise as ew
-from ferrule.ops.narrow import HALVES, demote
+from ferrule.ops.machinery.narrow import HALVES, demote
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., "Value | Sequence[Value]"])

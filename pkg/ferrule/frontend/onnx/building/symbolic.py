@@ -49,12 +49,12 @@ from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import u64
 from ferrule.ir.loop import flat_index
 from ferrule.ops import Concat, Operand, Reduce, Reshape, reshape
-from ferrule.ops.attributes import ELEMENT
 from ferrule.ops.control import LARGEST_SIZE
 from ferrule.ops.creation import Scalars
-from ferrule.ops.folding import fold
+from ferrule.ops.machinery.attributes import ELEMENT
+from ferrule.ops.machinery.folding import fold
 from ferrule.ops.views import static
-from ferrule.passes.graph.dataflow import attribute
+from ferrule.passes.analysis.dataflow import attribute
 from ferrule.rewrite.source_info import subgraph
 
 MOST_SYMBOLIC = 64

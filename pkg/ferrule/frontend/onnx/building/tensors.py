@@ -9,7 +9,7 @@ from ferrule import ops
 from ferrule.errors import UnsupportedError
 from ferrule.ir import Dim, DType, Expr, as_expr, cast, i64, literal, show
 from ferrule.ir import elementwise as ew
-from ferrule.ops.declaration import normal_axis, with_item
+from ferrule.ops.machinery.declaration import normal_axis, with_item
 
 Ints = tuple[int, ...]
 

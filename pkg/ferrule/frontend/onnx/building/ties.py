@@ -20,10 +20,10 @@ from ferrule.ir import Call, Check, Dim, Expr, Node, Symbol, as_expr, post_order
 from ferrule.ir import elementwise as ew
 from ferrule.ir.sizes import DerivedSize
 from ferrule.ops import Broadcast, Reshape, Slice
-from ferrule.ops.attributes import REQUIRES
 from ferrule.ops.creation import Scalars
+from ferrule.ops.machinery.attributes import REQUIRES
 from ferrule.ops.views import Restate, restate
-from ferrule.passes.graph.dataflow import attribute
+from ferrule.passes.analysis.dataflow import attribute
 from ferrule.runtime.inputs import UNTYING
 
 T = TypeVar("T", bound="Node | tuple[object, ...]")

@@ -23,7 +23,7 @@ from ferrule.frontend.onnx.reading.limits import LimitError, check_tensor
 from ferrule.frontend.onnx.reading.pytorch import Program, torch_model
 from ferrule.frontend.onnx.reading.wire import ModelReader, pieces_of
 from ferrule.ir import Array, DType
-from ferrule.ops.folding import LARGEST_GROWN
+from ferrule.ops.machinery.folding import LARGEST_GROWN
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ferrule.frontend.onnx.building.refusals import Refusals
 from ferrule.frontend.onnx.reading.files import dtype_of
 from ferrule.ir import Expr
 from ferrule.ir.module import Container
-from ferrule.passes.graph.specialization import Shapes, checked_shape
+from ferrule.passes.options.specialization import Shapes, checked_shape
 from ferrule.runtime.manifest import ANY_RANK, ITEM_AXES, part_names
 
 

@@ -26,7 +26,7 @@ from ferrule.ir import elementwise as ew
 from ferrule.ops import Reducer
 from ferrule.ops.checks import Checked
 from ferrule.ops.creation import sizes_tensor
-from ferrule.ops.declaration import with_item
+from ferrule.ops.machinery.declaration import with_item
 from ferrule.runtime.manifest import ITEM_AXES, NO_AXIS
 
 Pattern: TypeAlias = tuple[Dim | None, ...]

@@ -11,7 +11,7 @@ from ferrule.frontend.onnx.building.registry import converter, one_of
 from ferrule.frontend.onnx.building.tensors import number
 from ferrule.ir import Dim, Expr, cast, constant, f32, i64, show, where
 from ferrule.ir.dtypes import u2, u4, u8
-from ferrule.ops.declaration import normal_axis
+from ferrule.ops.machinery.declaration import normal_axis
 from ferrule.ops.quantization import Dequantize, UnpackBits, dequantize, no_zero
 
 _LEVELS = {2: u2, 4: u4, 8: u8}

@@ -21,7 +21,7 @@ from ferrule.frontend.onnx.reading.files import dtype_of
 from ferrule.ir import Dim, DType, Expr, boolean, cast, f64, show, where
 from ferrule.ir import elementwise as ew
 from ferrule.ops import Reducer
-from ferrule.ops.declaration import with_item
+from ferrule.ops.machinery.declaration import with_item
 from ferrule.ops.views import with_rank
 
 

@@ -23,8 +23,8 @@ from ferrule.frontend.onnx.building.registry import converter
 from ferrule.frontend.onnx.building.symbolic import evaluated, known_data, sizes_in
 from ferrule.frontend.onnx.building.tensors import Ints, flipped, scalar
 from ferrule.ir import Expr, boolean, constant, show
-from ferrule.ops.declaration import normal_axis
 from ferrule.ops.indexing import Gather
+from ferrule.ops.machinery.declaration import normal_axis
 
 
 def _condition(given: Value) -> Expr:

@@ -19,7 +19,7 @@ from ferrule.frontend.onnx.building.tensors import Ints, along, fixed, flipped
 from ferrule.frontend.onnx.converters.standard.layers import window_of, window_sizes
 from ferrule.ir import Dim, Expr, Shape, show
 from ferrule.ops import Window
-from ferrule.ops.windows import channels_last
+from ferrule.ops.machinery.windows import channels_last
 
 _SHORTEST_MERGED = 32
 """Phases that start at different inputs waste one place when merged, which so many make up for."""

@@ -14,7 +14,7 @@ from ferrule.frontend.onnx.building.registry import converter
 from ferrule.frontend.onnx.building.tensors import item, positions
 from ferrule.ir import Dim, Expr, Shape
 from ferrule.ops import Reducer
-from ferrule.ops.declaration import with_item
+from ferrule.ops.machinery.declaration import with_item
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 

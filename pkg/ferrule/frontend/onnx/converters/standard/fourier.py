@@ -10,7 +10,7 @@ from ferrule.errors import ModelError
 from ferrule.frontend.onnx.building.tensors import number, positions, stack
 from ferrule.ir import Dim, Expr, cast, f64, show, where
 from ferrule.ir import elementwise as ew
-from ferrule.kernels.fourier import fourier_cycles
+from ferrule.kernels.sweeps.fourier import fourier_cycles
 from ferrule.ops.fourier import Fourier
 
 _PRODUCTS_A_CYCLE = 14

@@ -23,8 +23,8 @@ from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import u8, u64
 from ferrule.ops import Reducer
 from ferrule.ops.checks import Checked
-from ferrule.ops.declaration import normal_axis
 from ferrule.ops.indexing import WrapIndices
+from ferrule.ops.machinery.declaration import normal_axis
 from ferrule.ops.scatter import scatter
 
 _REDUCERS = {

@@ -18,7 +18,7 @@ from ferrule.ir import Dim, Expr, Shape, cast, constant, i64, show, where
 from ferrule.ir import elementwise as ew
 from ferrule.ops.borders import Border, PadBorder
 from ferrule.ops.creation import sizes_tensor
-from ferrule.ops.declaration import normal_axis, with_item
+from ferrule.ops.machinery.declaration import normal_axis, with_item
 
 _UNBOUNDED = 2**31 - 1
 """Exporters write this, or anything larger, for "to the end"."""

@@ -16,7 +16,7 @@ from ferrule.frontend.onnx.reading.files import dtype_of
 from ferrule.ir import Call, Dim, Expr, cast, f64, show, unpack, where
 from ferrule.ir import elementwise as ew
 from ferrule.ops import Reducer
-from ferrule.ops.declaration import normal_axis, with_item
+from ferrule.ops.machinery.declaration import normal_axis, with_item
 
 
 def _stashed(x: Expr, stash_type: int) -> Expr:

@@ -15,7 +15,7 @@ from ferrule.ir import DType, Expr, Shape, cast, constant, f32, f64, show, where
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import f8e8m0, u8
 from ferrule.ops import Reducer
-from ferrule.ops.declaration import normal_axis, with_item
+from ferrule.ops.machinery.declaration import normal_axis, with_item
 from ferrule.ops.quantization import Dequantize, Quantize, center, dequantize, no_zero, quantize
 from ferrule.ops.views import with_rank
 

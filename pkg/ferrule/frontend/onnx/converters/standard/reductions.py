@@ -17,8 +17,8 @@ from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import u8
 from ferrule.ops import Reducer
 from ferrule.ops.cumulative import Accumulator, cumulative
-from ferrule.ops.declaration import normal_axis, with_item
 from ferrule.ops.indexing import GatherElements
+from ferrule.ops.machinery.declaration import normal_axis, with_item
 from ferrule.ops.ordering import arg_extreme, ranking
 
 _Reduction = Callable[..., Expr]

@@ -32,7 +32,7 @@ from ferrule.ops import Reducer
 from ferrule.ops.borders import Repeat
 from ferrule.ops.checks import Checked
 from ferrule.ops.creation import sizes_tensor
-from ferrule.ops.declaration import normal_axis
+from ferrule.ops.machinery.declaration import normal_axis
 
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 _TIE_TOLERANCE = 2.0**-48

@@ -24,8 +24,8 @@ from ferrule.ir import Dim, Expr, Shape, as_expr, cast, constant, f64, i64, show
 from ferrule.ir import elementwise as ew
 from ferrule.ops import Reducer
 from ferrule.ops.checks import Checked
-from ferrule.ops.declaration import normal_axis, with_item
 from ferrule.ops.indexing import WrapIndices
+from ferrule.ops.machinery.declaration import normal_axis, with_item
 from ferrule.ops.regions import SampleRegions
 from ferrule.ops.views import Copy
 

@@ -16,8 +16,8 @@ from ferrule.ops import Reducer
 from ferrule.ops.control import LARGEST_SIZE
 from ferrule.ops.creation import sizes_tensor
 from ferrule.ops.cumulative import cumulative
-from ferrule.ops.declaration import normal_axis
 from ferrule.ops.indexing import Gather
+from ferrule.ops.machinery.declaration import normal_axis
 from ferrule.ops.ordering import ranking
 from ferrule.ops.scatter import scatter
 from ferrule.ops.selection import RowPrefixes, SelectBoxes, TruePositions

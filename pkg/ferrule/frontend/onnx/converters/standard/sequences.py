@@ -36,7 +36,7 @@ from ferrule.ir import elementwise as ew
 from ferrule.ops import Reducer
 from ferrule.ops.checks import Checked
 from ferrule.ops.creation import sizes_tensor
-from ferrule.ops.declaration import normal_axis
+from ferrule.ops.machinery.declaration import normal_axis
 
 on_containers = functools.partial(converter, containers=True)
 

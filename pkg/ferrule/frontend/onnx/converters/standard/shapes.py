@@ -31,7 +31,7 @@ from ferrule.ir import Array, Check, Dim, Expr, cast, constant, show, where
 from ferrule.ir import elementwise as ew
 from ferrule.ir.spans import current_span
 from ferrule.ops.creation import sizes_tensor
-from ferrule.ops.declaration import normal_axis
+from ferrule.ops.machinery.declaration import normal_axis
 
 
 @converter("Constant")

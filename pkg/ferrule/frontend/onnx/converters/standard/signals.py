@@ -14,7 +14,7 @@ from ferrule.frontend.onnx.reading.files import dtype_of
 from ferrule.ir import Expr, cast, f64, i64, show, where
 from ferrule.ir import elementwise as ew
 from ferrule.ops.checks import Checked
-from ferrule.ops.declaration import normal_axis
+from ferrule.ops.machinery.declaration import normal_axis
 
 
 @converter("DFT", since=17, widened=True)

@@ -1,0 +1,1 @@
+"""Matrix products, and the loaders that turn a convolution into one."""

@@ -1,0 +1,252 @@
+"""Products that multiply quantised weights as their levels, a run of the depth at a time.
+
+With `p` the sum of a run's products and `s` that of its activations, the run adds
+`(p - zero * s) * scale + offset * s`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferrule.arith import ceil_div, estimate, simplify, size_of, smaller
+from ferrule.ir import Buffer, Call, Dim, Expr, ScalarType, cast, f32, i32, where
+from ferrule.ir import elementwise as ew
+from ferrule.ir.dtypes import i8
+from ferrule.ir.machine import TRUNCATE, keep_first, lane_max, lane_sum, splat
+from ferrule.kernels.contractions.encoding import (
+    PARAMETER_NAMES,
+    EncodedPanels,
+    across,
+    as_word,
+    codebook_of,
+)
+from ferrule.kernels.contractions.streaming import (
+    FEW_ROWS,
+    PREFETCH_BYTES,
+    fetch_ahead,
+    write_sums,
+    zero_sums,
+)
+from ferrule.kernels.loops import chunks, tasks
+from ferrule.kernels.operands import KernelBuilder, Operand, Result
+from ferrule.kernels.products import FMA
+from ferrule.kernels.tiling import Left, Tile, choose_block
+
+_SUMS_IN_FLIGHT = 8
+"""Independent vectors of float sums that keep the multipliers busy."""
+_LARGEST_CODE = 127
+_SMALLEST_PEAK = 1e-35
+"""A run of activations that are all below this counts as zeros, as its scale has no inverse."""
+
+
+def _each_run(
+    b: KernelBuilder, x: Operand, row: Dim, run: int, index: Dim
+) -> tuple[list[Expr], int]:
+    """The vectors of one run of a row, with zeros past its end, and their lanes."""
+    depth, lanes = x.shape[-1], min(b.vector(f32).lanes, run)
+    values = []
+    for first in range(0, run, lanes):
+        k = index * run + first
+        count = None if simplify(depth % run) == 0 else depth - k
+        values.append(b.let("x", keep_first(x.vector((row, k), lanes, count), count, 0)))
+    return values, lanes
+
+
+def _total(values: list[Expr], combine: Callable[[Expr, Expr], Expr] = ew.add) -> Expr:
+    while len(values) > 1:
+        values = [combine(*values[i : i + 2]) for i in range(0, len(values), 2)]
+    return values[0]
+
+
+def quantize_rows(
+    b: KernelBuilder, codes: Result, scales: Result, sums: Result, x: Operand, run: int
+) -> None:
+    """Each run of each row as signed bytes, with their scale and the sum that they stand for."""
+    rows, runs = scales.shape
+    with tasks(b, (rows,), estimate(runs) * run) as (row,), b.loop("run", runs) as index:
+        values, lanes = _each_run(b, x, row, run, index)
+        peak = b.let("peak", lane_max(_total(list(map(ew.absolute, values)), ew.maximum)))
+        # A run with a NaN or an infinity passes that on through its scale.
+        is_usual = (peak > _SMALLEST_PEAK) & (peak < np.inf)
+        inverse = b.let("inverse", _LARGEST_CODE / peak)
+        levels = [b.let("level", where(is_usual, ew.rint(value * inverse), 0)) for value in values]
+        for position, level in enumerate(levels):
+            code = cast(Call(TRUNCATE, (level,), ew.To(i32)), i8)
+            codes.write_vector(b, (row, index * run + position * lanes), code)
+        scale = scales[row, index] = b.let("scale", peak * (1 / _LARGEST_CODE))
+        sums[row, index] = lane_sum(_total(levels)) * scale
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """Rows of activations times quantised panels.
+
+    Attributes:
+        activations: `[rows, depth]` floats, or `[rows, depth / 4]` words of bytes.
+        sums: `[rows, runs]`, the sum of the numbers that each run of them stands for.
+        scales: `[rows, runs]`, what bytes are to be multiplied by.
+    """
+
+    b: KernelBuilder
+    result: Result
+    weights: EncodedPanels
+    tile: Tile
+    activations: Operand
+    sums: Operand
+    scales: Operand | None = None
+
+    def emit(self) -> None:
+        """In tiles of rows, and then the last few one at a time."""
+        b, height, (rows, runs) = self.b, self.tile.rows, self.sums.shape
+        row_bytes = estimate(self.activations.shape[-1]) * self.activations.dtype.bytes
+        codes = self.weights.codes
+        weight_bytes = estimate(size_of(codes.shape)) * codes.dtype.bytes
+        most, _ = choose_block(b.target, Left.READ, row_bytes * height, weight_bytes)
+        blocks, tiles = chunks(ceil_div(rows, height), most)
+        row_cycles = estimate(runs) * self.weights.encoding.run * self.tile.vectors / 2
+        cycles = min(estimate(rows), tiles * height) * row_cycles
+        with tasks(b, (blocks, codes.shape[0]), cycles) as (block, panel):
+            panel = b.let("panel", panel)
+            first = b.let("first", block * (tiles * height))
+            count = b.let("count", smaller(rows - first, tiles * height))
+            with b.loop("tile", count // height) as t:
+                self._one_tile(panel, first + t * height, height)
+            if simplify(rows % height) != 0:
+                with b.loop("row", count, start=count // height * height) as row:
+                    self._one_tile(panel, first + row, 1)
+
+    def _one_tile(self, panel: Dim, first: Dim, height: int) -> None:
+        b, tile = self.b, self.tile
+        totals = zero_sums(b, "totals", ScalarType(f32, tile.lanes), height, tile.vectors)
+        with (
+            codebook_of(b, self.weights.encoding) as codebook,
+            b.loop("run", self.sums.shape[1]) as run,
+        ):
+            self._fetch_parameters(panel, run)
+            if tile.product is FMA:
+                product, bias = self._float_products(panel, first, run, codebook), 0
+            else:
+                product, bias = self._byte_products(panel, first, run, height)
+            with across(b, "v", tile.vectors, tile.lanes) as v:
+                k = run * self.weights.encoding.run
+                found = self.weights.parameters_at(panel, k, v * tile.lanes, tile.lanes)
+                scale, zero, *offset = map(b.let, PARAMETER_NAMES, found)
+                with b.unrolled("m", height) as m:
+                    total: Expr = totals[m, v]
+                    run_sum, shift = self.sums[first + m, run], bias - zero if bias else -zero
+                    for term in offset:
+                        total = ew.fma(term, run_sum, total)
+                    if self.scales is None:
+                        steps = ew.fma(shift, run_sum, product(m, v))
+                    else:
+                        steps = ew.fma(product(m, v), self.scales[first + m, run], shift * run_sum)
+                    b.store(totals, (m, v), ew.fma(steps, scale, total))
+        write_sums(b, self.result, totals, tile.replace(rows=height), first, panel)
+
+    def _fetch_parameters(self, panel: Dim, run: Dim) -> None:
+        encoding = self.weights.encoding
+        for parameter in (p for p in self.weights.parameters if p.shape):
+            start = parameter.address((panel, run * encoding.run // encoding.block, 0))
+            fetch_ahead(self.b, start, self.tile.columns, PREFETCH_BYTES // 4)
+
+    def _words(self, panel: Dim, run: Dim, word: Dim) -> Buffer:
+        """One row of a panel, which holds a word's fields of depth."""
+        b, tile, encoding = self.b, self.tile, self.weights.encoding
+        row = self.weights.codes.part((panel, run * (encoding.run // encoding.fields) + word))
+        fetch_ahead(b, row.address((0,)), tile.columns)
+        words = b.local("codes", ScalarType(i32, tile.lanes), tile.vectors)
+        with across(b, "v", tile.vectors, tile.lanes) as v:
+            b.store(words, v, row.vector((v * tile.lanes,), tile.lanes))
+        return words
+
+    def _byte_products(
+        self, panel: Dim, first: Dim, run: Dim, height: int
+    ) -> tuple[Callable[[Dim, Dim], Expr], int]:
+        """A run's sums by row and vector, and what was taken off each level to make it signed."""
+        b, tile, encoding, lanes = self.b, self.tile, self.weights.encoding, self.tile.lanes
+        product, vector = tile.product, ScalarType(i32, lanes)
+        bias = 128 if encoding.bits == 8 and product.right is i8 else 0
+        sums = zero_sums(b, "acc", vector, height, tile.vectors)
+        with across(b, "word", encoding.run // encoding.fields, lanes) as word:
+            words = self._words(panel, run, word)
+            with b.unrolled("plane", 8 // encoding.bits) as plane:
+                levels = b.local("w", vector, tile.vectors)
+                with across(b, "v", tile.vectors, lanes) as v:
+                    fields = words[v] >> as_word(plane * encoding.bits)
+                    fields &= _in_each_byte(2**encoding.bits - 1)
+                    b.store(levels, v, fields ^ _in_each_byte(bias) if bias else fields)
+                step = (run * encoding.run + word * encoding.fields) // 4 + plane
+                with b.unrolled("m", height) as m:
+                    a = b.let("a", splat(self.activations[first + m, step], lanes))
+                    with across(b, "v", tile.vectors, lanes) as v:
+                        b.store(sums, (m, v), product.step(b.target, a, levels[v], sums[m, v]))
+        return lambda m, v: cast(product.finish(sums[m, v]), f32), bias
+
+    def _float_products(
+        self, panel: Dim, row: Dim, run: Dim, codebook: Buffer | None
+    ) -> Callable[[Dim, Dim], Expr]:
+        """The sums of a run of one row by vector. Fields take turns at a few chains of them."""
+        b, tile, encoding, lanes = self.b, self.tile, self.weights.encoding, self.tile.lanes
+        chains = min(max(_SUMS_IN_FLIGHT // tile.vectors, 1), 4)
+        chains = 1 << (chains.bit_length() - 1)
+        sums = zero_sums(b, "acc", ScalarType(f32, lanes), chains, tile.vectors)
+        with b.loop("word", encoding.run // encoding.fields) as word:
+            words = self._words(panel, run, word)
+            with b.unrolled("field", encoding.fields) as field:
+                k = run * encoding.run + word * encoding.fields + field
+                a = b.let("a", splat(self.activations[row, k], lanes))
+                with across(b, "v", tile.vectors, lanes) as v:
+                    if encoding.is_linear:
+                        level = _level_in_place(words[v], encoding.shift(field), encoding.bits)
+                    else:
+                        level = self.weights.level(words[v], field, codebook)
+                    at = (field % chains, v)
+                    b.store(sums, at, FMA.step(b.target, a, level, sums[at]))
+        return lambda _, v: _total([sums[chain, v] for chain in range(chains)])
+
+
+def _in_each_byte(value: int) -> int:
+    return int.from_bytes(bytes([value]) * i32.bytes, signed=True)
+
+
+def _level_in_place(words: Expr, shift: Dim, bits: int) -> Expr:
+    """A level times `2 ** (shift % 16)`. One shift of a word serves all its fields."""
+    half = words >> as_word(shift // 16 * 16)
+    return cast(half & (as_word(2**bits - 1) << as_word(shift % 16)), f32)
+
+
+def stream_levels(
+    b: KernelBuilder, result: Result, x: Operand, weights: EncodedPanels, tile: Tile
+) -> None:
+    """A few rows of floats times quantised panels."""
+    (rows, depth), encoding = x.shape, weights.encoding
+    run, runs = encoding.run, ceil_div(depth, encoding.run)
+    # The activations are divided by what `_level_in_place` leaves each level multiplied by.
+    shifts = encoding.shift(np.arange(run) % encoding.fields) % 16  # type: ignore[arg-type]
+    factors = np.ldexp(np.float32(1), -shifts * encoding.is_linear)
+    activations = b.scratch("activations", f32, FEW_ROWS, simplify(runs * run))
+    sums = b.scratch("run_sums", f32, FEW_ROWS, runs)
+    with b.constant("factors", factors) as table, b.loop("row", rows) as row:
+        with b.loop("run", runs) as index:
+            values, lanes = _each_run(b, x, row, run, index)
+            for position, value in enumerate(values):
+                factor = Operand.of(table).vector((position * lanes,), lanes)
+                b.store(activations, (row, index * run + position * lanes), value * factor)
+            b.store(sums, (row, index), lane_sum(_total(values)))
+    by_run = Operand.of(sums).viewed((rows, runs), lambda at: at)
+    _Runs(b, result, weights, tile.replace(rows=1), Operand.of(activations), by_run).emit()
+
+
+def stream_bytes(
+    b: KernelBuilder,
+    result: Result,
+    rows: tuple[Operand, Operand, Operand],
+    weights: EncodedPanels,
+    tile: Tile,
+) -> None:
+    """Any number of rows, as `quantize_rows` gives them, times quantised panels."""
+    codes, scales, sums = rows
+    _Runs(b, result, weights, tile, codes.words(), sums, scales).emit()

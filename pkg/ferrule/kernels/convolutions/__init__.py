@@ -1,0 +1,1 @@
+"""The convolutions and poolings that are not one contraction."""

@@ -1,0 +1,1 @@
+"""Functions of one element, written without branches so that they vectorise."""

@@ -1,0 +1,1 @@
+"""Searching, ranking and sorting."""

@@ -1,0 +1,1 @@
+"""What operators are declared, evaluated and lowered with. The operators are in the parent."""

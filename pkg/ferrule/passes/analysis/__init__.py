@@ -1,0 +1,1 @@
+"""Queries that several graph passes share. They change nothing."""

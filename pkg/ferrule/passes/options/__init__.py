@@ -1,0 +1,1 @@
+"""The passes behind the options that change a model's signature, such as `dims` and `state`."""

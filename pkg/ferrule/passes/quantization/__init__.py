@@ -1,0 +1,1 @@
+"""Graph passes for quantised layers and narrow weights."""
