@@ -22,7 +22,7 @@ from ferrule.ops.quantization import center
 from ferrule.target import NAMED_TARGETS
 from ferrule.tools.interpreter import interpret
 from support.exports import build, run_standalone
-from support.graphs import assert_close, inputs_for, module_of
+from support.graphs import assert_close, draw, inputs_for, module_of
 from support.narrow_weights import (
     bfloat16_case,
     blockwise_module,
