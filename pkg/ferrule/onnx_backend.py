@@ -107,6 +107,10 @@ class Backend(base.Backend):
 
 
 prepare = Backend.prepare
+"""`Backend.prepare`, for tools that take a module as the backend."""
 run_model = Backend.run_model
+"""`Backend.run_model`, for tools that take a module as the backend."""
 run_node = Backend.run_node
+"""`Backend.run_node`, for tools that take a module as the backend."""
 supports_device = Backend.supports_device
+"""`Backend.supports_device`, for tools that take a module as the backend."""

@@ -57,6 +57,11 @@ class Pattern:
         *links: The calls in order. A bare operator is a link that is always there.
         declines: Given the calls of a match, why the backend cannot compute them, or None. A match
             that is declined is tried again without optional links.
+
+    Attributes:
+        name: What `Step.pattern` is for a match.
+        links: The calls in order, each as a `Link`.
+        declines: The test of a whole match.
     """
 
     def __init__(

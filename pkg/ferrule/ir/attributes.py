@@ -35,6 +35,7 @@ TYPE_RULE: Attribute[TypeRule | None] = Attribute("type rule", None)
 """The type of a call's result. Raises `IRError` for arguments that the operator doesn't take."""
 
 EFFECT: Attribute[Effect] = Attribute("effect", Effect.PURE)
+"""What a call may do besides computing its result, and so whether it can be dropped or merged."""
 
 EVALUATE: Attribute[Evaluation | None] = Attribute("evaluation", None)
 """The result in NumPy, given the call and its arguments' values. Constants are folded with it."""

@@ -33,19 +33,23 @@ from ferrule.ir.types import INDEX, BufferType, Dim, ScalarType, Shape
 
 
 class Builder:
-    """Collects statements. Each `with` block of its methods becomes a nested block."""
+    """Writes the body of a loop function, one statement at a time.
+
+    Each method appends to the innermost open block. Those that are used in a `with` statement, such
+    as `loop` and `when`, open a block that ends with it. A `name` is a hint for the C.
+    """
 
     def __init__(self) -> None:
         self._open: list[list[Stmt]] = [[]]
 
     def finish(self) -> Block:
-        """All that was written."""
+        """The block of all the statements that were written."""
         (body,) = self._open
         return Block(tuple(body))
 
     @property
     def written(self) -> tuple[Stmt, ...]:
-        """The statements of the innermost open block so far."""
+        """Private: the statements of the innermost open block so far."""
         return tuple(self._open[-1])
 
     def emit(self, statement: Stmt) -> None:
@@ -53,38 +57,48 @@ class Builder:
         self._open[-1].append(statement)
 
     def let(self, name: str, value: ExprLike) -> Var:
-        """Computes `value` now, and names it."""
+        """Computes `value` once, at this point, and gives a variable that holds it."""
         value = as_expr(value)
         var = Var(name, value.type)
         self.emit(Let(var, value))
         return var
 
     def bind(self, var: Var, value: Expr) -> None:
-        """Computes `value` now, for a variable that exists already."""
+        """Like `let`, but defines a variable that the caller has made, such as a `Symbol`."""
         self.emit(Let(var, value))
 
     def pointer(self, name: str, value: Expr) -> Buffer:
-        """Computes an address now, and names it."""
+        """Like `let`, for an `Address`. The result can be indexed and stored to."""
         assert isinstance(value.type, BufferType)
         var = Buffer(name, value.type)
         self.emit(Let(var, value))
         return var
 
     def local(self, name: str, element: ScalarType | BufferType, *shape: int) -> Buffer:
-        """A small array on the stack or, with no shape, a mutable variable."""
+        """A small uninitialised array on the stack or, with no shape, a mutable variable.
+
+        `element` is a type and not a dtype, so that it can be a vector: `ir.ScalarType(ir.f32, 8)`.
+        An array that only unrolled loops index stays in registers.
+        """
         var = Buffer(name, BufferType(element, shape))
         self.emit(Allocate(var, Storage.STACK))
         return var
 
     def variable(self, name: str, value: Expr) -> Buffer:
-        """A mutable variable with a first value. It is read as `variable[()]`."""
+        """A mutable variable that starts as `value`.
+
+        Read it as `v[()]`, and write it with `b.store(v, (), value)`.
+        """
         assert isinstance(value.type, ScalarType)
         var = self.local(name, value.type)
         self.store(var, (), value)
         return var
 
     def scratch(self, name: str, dtype: DType, *shape: Dim) -> Buffer:
-        """An array of any size, in the arena."""
+        """An uninitialised array of any size, in the arena.
+
+        Inside a parallel loop, each thread has its own.
+        """
         var = buffer(name, dtype, shape, writable=True)
         self.emit(Allocate(var))
         return var
@@ -92,7 +106,11 @@ class Builder:
     def store(
         self, into: Buffer, position: Dim | Shape, value: ExprLike, count: Dim | None = None
     ) -> None:
-        """Writes `value`. A scalar that is stored in an array of vectors fills every lane."""
+        """Writes `value` at `position`, which is a tuple of indices or a flat offset.
+
+        A vector goes to consecutive elements, or its first `count` lanes do. A scalar that is
+        stored in an array of vectors fills every lane.
+        """
         value = as_expr(value, into.dtype)
         element = into.type.element
         if isinstance(element, ScalarType) and element.lanes > 1:
@@ -118,7 +136,7 @@ class Builder:
         schedule: Schedule = Schedule.SERIAL,
         lanes: int | None = None,
     ) -> Iterator[Var]:
-        """A loop from `start` up to `stop`."""
+        """A loop from `start` up to, and without, `stop`: `with b.loop("i", n) as i:`."""
         var = Var(name, INDEX)
         self._open.append([])
         yield var
@@ -126,7 +144,7 @@ class Builder:
         self.emit(For(var, as_expr(start), as_expr(stop), body, schedule, lanes))
 
     def unrolled(self, name: str, stop: int) -> AbstractContextManager[Var]:
-        """A loop that is unrolled whole."""
+        """A loop that is unrolled whole, so that its variable is a constant in each copy."""
         return self.loop(name, stop, schedule=Schedule.UNROLLED)
 
     def parallel(self, name: str, stop: Dim) -> AbstractContextManager[Var]:
@@ -136,7 +154,10 @@ class Builder:
     def vectorized(
         self, name: str, stop: Dim, lanes: int | None = None
     ) -> AbstractContextManager[Var]:
-        """An innermost loop whose iterations, which must be independent, become vector lanes."""
+        """An innermost loop whose iterations, which must be independent, become vector lanes.
+
+        `stop` need not be a multiple of `lanes`, which by default is as many as fill a register.
+        """
         return self.loop(name, stop, schedule=Schedule.VECTORIZED, lanes=lanes)
 
     @contextmanager

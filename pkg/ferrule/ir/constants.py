@@ -20,6 +20,11 @@ class PoolEntry(Atom):
 
     An entry lives as long as a node refers to it, so weights that a pass has replaced are freed
     with no bookkeeping, and a module's pool is exactly what its functions use.
+
+    Attributes:
+        key: The hash, in hexadecimal.
+        array: The data, row-major and read-only.
+        type: Its dtype and shape.
     """
 
     _live: ClassVar[weakref.WeakValueDictionary[str, PoolEntry]] = weakref.WeakValueDictionary()

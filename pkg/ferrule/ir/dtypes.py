@@ -16,6 +16,7 @@ from ferrule.core import Atom
 from ferrule.errors import IRError
 
 Array = npt.NDArray[Any]
+"""A NumPy array of any dtype."""
 
 
 class Kind(enum.Flag):
@@ -68,9 +69,16 @@ class DType(Atom):
     Attributes:
         bits: The width of a value. One of under 8 bits lies in the low bits of a byte of its own.
         bytes: What an element takes in memory.
-        is_narrow: Whether C has no such type.
+        is_narrow: Whether C has no such type, as for `f16`, `bf16` and `i4`.
         storage: What C sees: for a narrow dtype, the unsigned integer that holds its bits.
         compute: What arithmetic is done in. It holds every value exactly.
+        name: How it prints, such as `f32`.
+        key: The same as `name`.
+        kind: Its family.
+        numpy: The dtype of its arrays in NumPy.
+        is_float: Whether it is a floating-point type, of any width.
+        is_integer: Whether it is a signed or an unsigned integer.
+        c_type: The type of an element in C.
     """
 
     _table: ClassVar[dict[str, DType]] = {}
@@ -123,7 +131,7 @@ class DType(Atom):
 
     @property
     def format(self) -> FloatFormat:
-        """The fields of a float."""
+        """The widths of a float's exponent and mantissa, and its bias."""
         if self._format is None:
             raise IRError(f"expected a float dtype, got {self}")
         return self._format
@@ -218,20 +226,28 @@ def _round(x: Array, to: DType) -> Array:
 
 
 boolean = DType("bool", Kind.BOOL, np.bool_, "uint8_t")
+"""The dtype of truth values, each of which takes a byte."""
 i8 = DType("i8", Kind.SIGNED, np.int8, "int8_t")
 i16 = DType("i16", Kind.SIGNED, np.int16, "int16_t")
 i32 = DType("i32", Kind.SIGNED, np.int32, "int32_t")
+"""The dtype of signed 32-bit integers, which wrap around."""
 i64 = DType("i64", Kind.SIGNED, np.int64, "int64_t")
+"""The dtype of signed 64-bit integers, which wrap around."""
 u8 = DType("u8", Kind.UNSIGNED, np.uint8, "uint8_t")
 u16 = DType("u16", Kind.UNSIGNED, np.uint16, "uint16_t")
 u32 = DType("u32", Kind.UNSIGNED, np.uint32, "uint32_t")
 u64 = DType("u64", Kind.UNSIGNED, np.uint64, "uint64_t")
 f32 = DType("f32", Kind.FLOAT, np.float32, "float", FloatFormat(8, 23, 127, Specials.IEEE))
+"""The dtype of single-precision floats."""
 f64 = DType("f64", Kind.FLOAT, np.float64, "double", FloatFormat(11, 52, 1023, Specials.IEEE))
+"""The dtype of double-precision floats."""
 
-# Sizes and positions. The other integers wrap around; this one is taken never to overflow, which
-# is what lets the simplifier treat it as a mathematical integer. No tensor holds it.
 index = DType("index", Kind.SIGNED, np.int64, "int64_t")
+"""The dtype of sizes and positions. No tensor holds it.
+
+The other integers wrap around. This one is taken never to overflow, which lets the simplifier treat
+it as a mathematical integer.
+"""
 
 
 def _narrow_float(name: str, numpy: npt.DTypeLike, fields: FloatFormat) -> DType:

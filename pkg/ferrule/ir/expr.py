@@ -28,7 +28,8 @@ class Expr(Node):
     if TYPE_CHECKING:
 
         @property
-        def type(self) -> Type: ...
+        def type(self) -> Type:
+            """What it is: a scalar or vector, a tensor, a buffer or a tuple."""
 
     @property
     def dtype(self) -> DType:
@@ -171,16 +172,23 @@ _COMPARABLE = (Expr, int, float, np.number)
 
 
 class Var(Expr, variable=True):
-    """A variable. Its name is only a hint: two are the same only if they are one object."""
+    """A variable. Two are the same only if they are one object, whatever their names.
+
+    Attributes:
+        name: What the printer and the C call it. A function's parameter is an input of this name.
+    """
 
     name: str = field(compare=False)
     type: Type
 
 
 class Symbol(Var):
-    """A size that is not known at compile time, between `low` and `high` inclusive.
+    """A size that is not known at compile time, such as a batch size.
 
-    `typical` is what cost models take it to be.
+    Attributes:
+        low: The least value that it can have.
+        high: The greatest value that it can have, or None for no bound.
+        typical: What cost models take it to be.
     """
 
     type: Type = field(default=INDEX, kw_only=True)
@@ -190,24 +198,36 @@ class Symbol(Var):
 
 
 class Literal(Expr):
-    """A scalar constant. Build it with `literal`, which rounds the value to its dtype."""
+    """A scalar constant. Build it with `literal`, which rounds the value to its dtype.
+
+    Attributes:
+        value: The number, as a Python `float`, `int` or `bool`.
+    """
 
     value: float
     type: ScalarType
 
 
 class GlobalVar(Node):
-    """Refers to a function of the module by name."""
+    """Refers to a function of the module by name.
+
+    Attributes:
+        name: The function's name in the module.
+    """
 
     name: str
 
 
 class Attrs(Node):
-    """The base of the typed, compile-time arguments of a call."""
+    """The base of the compile-time arguments of a call, which are a subclass's fields."""
 
 
 class Returns(Attrs):
-    """The result type of a call that no type rule covers."""
+    """The attributes of a call that no type rule covers, such as one of a graph function.
+
+    Attributes:
+        type: The type of the call's result.
+    """
 
     type: Type
 
@@ -230,7 +250,7 @@ def _result_type(call: Call) -> Type:
 
 
 def _check_parts(call: Call) -> None:
-    """Looked at only once a type rule has tripped, so that a sound call pays nothing."""
+    """Names a call's malformed part. It runs only after a type rule fails, so it costs nothing."""
     op: object = call.op
     place = f"(at {call.span or caller_span()})"
     if not isinstance(op, Op):
@@ -256,7 +276,15 @@ def _keeps_type(old: Call, new: Call) -> bool:
 
 
 class Call(Expr):
-    """An operator or a function applied to arguments. It is type-checked as it is built."""
+    """An operator or a function applied to arguments. It is type-checked as it is built.
+
+    Attributes:
+        op: What is called.
+        args: The operands.
+        attrs: The compile-time arguments. For a tensor operator, this is the instance of its class,
+            so the strides of a convolution are `call.attrs.window.strides`.
+        span: Where it came from. Equality ignores it.
+    """
 
     op: Op | GlobalVar
     args: tuple[Expr, ...]
@@ -287,7 +315,11 @@ def literal(value: float, dtype: DType) -> Literal:
 
 
 def as_expr(value: ExprLike, dtype: DType | None = None) -> Expr:
-    """`value` as an expression. A number is of `dtype` or else, by its kind, bool, index or f32."""
+    """`value` as an expression.
+
+    A Python number becomes a literal of `dtype`. Without one, a `bool` is `boolean`, an `int` is
+    `index` and a `float` is `f32`.
+    """
     if isinstance(value, Expr):
         return value
     if type(value) is int and (dtype is None or dtype is index):

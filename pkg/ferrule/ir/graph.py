@@ -18,7 +18,12 @@ from ferrule.ir.types import Dim, TensorType, TupleType, Type
 
 
 class Constant(Expr):
-    """A tensor from the constant pool."""
+    """A tensor from the constant pool.
+
+    Attributes:
+        data: Its entry in the pool.
+        span: Where it came from. Equality ignores it.
+    """
 
     data: PoolEntry
     span: Span | None = field(compare=False, default_factory=current_span, kw_only=True)
@@ -41,7 +46,11 @@ def tensor(name: str, dtype: DType, shape: Sequence[Dim]) -> Var:
 
 
 class Tuple(Expr):
-    """Several values as one."""
+    """Several values as one.
+
+    Attributes:
+        items: The values.
+    """
 
     items: tuple[Expr, ...]
     type: TupleType = field(
@@ -59,7 +68,12 @@ def _item_type(node: TupleItem) -> Type:
 
 
 class TupleItem(Expr):
-    """One value of a tuple."""
+    """One value of a tuple.
+
+    Attributes:
+        source: The value that is a tuple.
+        position: Which of its items this is, from 0.
+    """
 
     source: Expr
     position: int
@@ -67,7 +81,10 @@ class TupleItem(Expr):
 
 
 def unpack(value: Expr) -> tuple[Expr, ...]:
-    """The items of a tuple, or else `value` alone."""
+    """The items of a value that is a tuple.
+
+    Any other value gives a Python tuple of itself alone.
+    """
     if isinstance(value, Tuple):
         return value.items
     if isinstance(value.type, TupleType):
@@ -76,7 +93,7 @@ def unpack(value: Expr) -> tuple[Expr, ...]:
 
 
 def pack(values: Sequence[Expr]) -> Expr:
-    """The only value bare, or else a tuple."""
+    """The inverse of `unpack`: a `Tuple` of the values or, if there is only one, that value."""
     return values[0] if len(values) == 1 else Tuple(tuple(values))
 
 
@@ -91,7 +108,8 @@ class Function(Node, scope=True):
         fused: Whether the body is to become a single kernel.
         result_names: What the user calls the results.
         backend: The outside backend that computes it. Ferrule's passes leave such a function alone.
-        composite: The pattern of that backend's which it stands for. Without one, it is a region.
+        composite: The name of the backend's pattern that it is a match of. A backend's function
+            with no such name is a whole region.
     """
 
     symbols: tuple[Symbol, ...] = field(binds=True)

@@ -23,11 +23,12 @@ class Buffer(Var):
     type: BufferType
 
     def __getitem__(self, position: Dim | Shape) -> Load:
+        """Loads the element at a tuple of indices, or at a flat offset."""
         return Load(self, flat_index(self.shape, position))
 
 
 def buffer(name: str, dtype: DType, shape: Shape, *, writable: bool = False) -> Buffer:
-    """A new buffer of scalars."""
+    """A new buffer of scalars, to be a loop function's parameter."""
     return Buffer(name, BufferType(ScalarType(dtype), shape, writable))
 
 
@@ -62,10 +63,14 @@ def _loaded_type(load: Load) -> Type:
 
 
 class Load(Expr):
-    """The element at `index` or, as a vector, the `width` elements from there on.
+    """Reads an element of a buffer, or consecutive elements as a vector.
 
-    With a `count`, which may be negative or above `width`, only lanes below it are read. The other
-    lanes are zero.
+    Attributes:
+        buffer: The buffer or address to read.
+        index: The flat offset of the first element.
+        width: The number of lanes, or 1 for a scalar.
+        count: If given, only the lanes below it are read, and the others are zero. It may be
+            negative, or above `width`.
     """
 
     buffer: Expr
@@ -76,7 +81,12 @@ class Load(Expr):
 
 
 class Address(Expr):
-    """The address of the element at `index`, as a buffer of any type."""
+    """The address of an element, which can itself be indexed as a buffer of `type`.
+
+    Attributes:
+        buffer: The buffer or address that holds the element.
+        index: The element's flat offset.
+    """
 
     buffer: Expr
     index: Expr
@@ -87,7 +97,13 @@ class Address(Expr):
 
 
 class Conditional(Expr):
-    """One of two values. Only the chosen one is computed, so the other may be out of bounds."""
+    """One of two values. Only the chosen one is computed, so the other may be out of bounds.
+
+    Attributes:
+        condition: A scalar bool.
+        then: The value if it holds.
+        otherwise: The value if it does not.
+    """
 
     condition: Expr
     then: Expr
@@ -101,9 +117,13 @@ class Conditional(Expr):
 
 
 class VectorOf(Expr):
-    """The vector whose lane `lane` is the scalar `value`. `count` is as for `Load`.
+    """A vector that is defined by a scalar expression for each of its lanes.
 
-    Lanes from `count` on are not computed, and hold no particular value.
+    Attributes:
+        lane: The variable that stands for a lane's number.
+        value: That lane's element.
+        width: The number of lanes.
+        count: If given, the lanes from this one on are not computed, and hold no particular value.
     """
 
     lane: Var = field(binds=True)
@@ -114,26 +134,46 @@ class VectorOf(Expr):
 
 
 class Stmt(Node):
-    """The base of all statements."""
+    """The base of all statements.
+
+    Attributes:
+        span: Where it came from. Equality ignores it.
+    """
 
     span: Span | None = field(compare=False, default_factory=current_span, kw_only=True)
 
 
 class Block(Stmt):
-    """Statements that run in order."""
+    """Statements that run in order.
+
+    Attributes:
+        body: The statements.
+    """
 
     body: tuple[Stmt, ...] = ()
 
 
 class Let(Stmt):
-    """Names a value."""
+    """Computes a value once, and names it until the end of the block.
+
+    Attributes:
+        var: The variable that is defined.
+        value: What it holds.
+    """
 
     var: Var = field(binds=True)
     value: Expr
 
 
 class Store(Stmt):
-    """Writes an element, or the lanes of a vector to consecutive ones. `count` is as for `Load`."""
+    """Writes an element of a buffer, or the lanes of a vector to consecutive elements.
+
+    Attributes:
+        buffer: The buffer or address to write.
+        index: The flat offset of the first element.
+        value: A scalar or a vector, of the buffer's dtype.
+        count: If given, only the lanes below it are written.
+    """
 
     buffer: Expr
     index: Expr
@@ -147,7 +187,11 @@ class Store(Stmt):
 
 
 class Evaluate(Stmt):
-    """Computes a value, such as a call of a function, for its effect."""
+    """Computes a value, such as a call of a function, for its effect.
+
+    Attributes:
+        value: The expression, whose result is dropped.
+    """
 
     value: Expr
 
@@ -156,6 +200,7 @@ class Schedule(enum.Enum):
     """How a loop's iterations are run."""
 
     SERIAL = "serial"
+    """One after another, in order."""
     UNROLLED = "unrolled"
     """Has constant bounds and is unrolled whole, so local arrays that it indexes are registers."""
     PARALLEL = "parallel"
@@ -165,9 +210,15 @@ class Schedule(enum.Enum):
 
 
 class For(Stmt):
-    """Runs `body` for `var` from `start` up to, and without, `stop`.
+    """A counted loop.
 
-    A vectorized loop may fix its number of `lanes`. Otherwise it gets as many as fill a register.
+    Attributes:
+        var: The counter, of dtype `index`.
+        start: Its first value.
+        stop: The value before which the loop ends.
+        body: What runs for each value.
+        schedule: How the iterations are run.
+        lanes: For a vectorized loop, the number of lanes, or None for as many as fill a register.
     """
 
     var: Var = field(binds=True)
@@ -183,7 +234,12 @@ class For(Stmt):
 
 
 class While(Stmt):
-    """Runs `body` for as long as `condition`, which has no effect, holds."""
+    """A loop that ends on a condition.
+
+    Attributes:
+        condition: A scalar bool with no effect, which is computed before each iteration.
+        body: What runs for as long as it holds.
+    """
 
     condition: Expr
     body: Block
@@ -193,7 +249,13 @@ class While(Stmt):
 
 
 class If(Stmt):
-    """Runs one of two blocks."""
+    """Runs one of two blocks.
+
+    Attributes:
+        condition: A scalar bool.
+        then: What runs if it holds.
+        otherwise: What runs if it does not.
+    """
 
     condition: Expr
     then: Block
@@ -209,19 +271,32 @@ class Storage(enum.Enum):
     STACK = "stack"
     """Small and of fixed size."""
     ARENA = "arena"
+    """In the one block of working memory that a run is given, at a planned offset."""
     HEAP = "heap"
     """Empty until it is grown. Its type gives the most that it may have to hold."""
 
 
 class Allocate(Stmt):
-    """Gives a buffer uninitialised memory. In a parallel loop, each thread has its own."""
+    """Gives a buffer uninitialised memory. In a parallel loop, each thread has its own.
+
+    Attributes:
+        buffer: The variable that is defined, until the end of the block. Its type gives the size.
+        storage: Where the memory lies.
+    """
 
     buffer: Buffer = field(binds=True)
     storage: Storage = Storage.ARENA
 
 
 class AllocateConst(Stmt):
-    """Binds a read-only buffer to an entry of the constant pool, for the length of `body`."""
+    """Binds a read-only buffer to an entry of the constant pool, for the length of `body`.
+
+    Attributes:
+        buffer: The variable that is defined. It has the data's dtype and shape.
+        data: The constant.
+        body: The block in which the buffer can be read.
+        annotations: Pairs of a name and a value, for passes of your own to read.
+    """
 
     buffer: Buffer = field(binds=True)
     data: PoolEntry
@@ -265,7 +340,12 @@ class AllocateConst(Stmt):
 
 
 class Check(Stmt):
-    """Ends the run with an error that gives the span and `message`, unless `condition` holds."""
+    """Ends the run with an error unless a condition holds.
+
+    Attributes:
+        condition: A scalar bool.
+        message: The error's text, to which the span is added.
+    """
 
     condition: Expr
     message: str
@@ -275,7 +355,14 @@ class Check(Stmt):
 
 
 class LoopFunction(Node, scope=True):
-    """A function that reads and writes buffers. A call passes `symbols` and then `params`."""
+    """A function that reads and writes buffers. A call passes `symbols` and then `params`.
+
+    Attributes:
+        symbols: The open sizes that its types and its body may mention.
+        params: Its buffers and scalars. A graph takes the writable buffers, which come last, as its
+            results.
+        body: Its statements, as `Builder.finish` gives them.
+    """
 
     symbols: tuple[Symbol, ...] = field(binds=True)
     params: tuple[Var, ...] = field(binds=True)

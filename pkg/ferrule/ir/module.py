@@ -69,8 +69,9 @@ class Module(Node):
         definitions: Each function with its name.
         name: What the user calls the model.
         constant_inputs: Names that the source listed as inputs, but whose values it fixed.
-        vocabulary: The strings, maps, sequences and optionals among the inputs and outputs.
-        provenance: What the ONNX file said about the model.
+        vocabulary: Private. The strings, maps, sequences and optionals among the inputs and
+            outputs.
+        provenance: Private. What the ONNX file said about the model.
     """
 
     definitions: tuple[tuple[str, AnyFunction], ...]
@@ -84,7 +85,7 @@ class Module(Node):
 
     @staticmethod
     def of(main: AnyFunction | None = None, **others: AnyFunction) -> Module:
-        """The module of these functions."""
+        """The module of these functions. Each keyword is a function's name."""
         return Module(tuple((others if main is None else {**others, MAIN: main}).items()))
 
     @property
@@ -99,6 +100,7 @@ class Module(Node):
         return MappingProxyType({node.data.key: node.data.array for node in users})
 
     def __getitem__(self, name: str) -> AnyFunction:
+        """The function of this name. An unknown name is an `IRError`."""
         if name in self._positions:
             return self.definitions[self._positions[name]][1]
         known_names = ", ".join(self.functions) or "none"
@@ -110,7 +112,10 @@ class Module(Node):
         return self if definitions == self.definitions else self.replace(definitions=definitions)
 
     def map(self, level: type[F], change: Callable[[F], AnyFunction]) -> Module:
-        """This module with `change` applied to each function of one level that is Ferrule's."""
+        """This module with `change` applied to each function of class `level`.
+
+        `level` is `Function` or `LoopFunction`. Functions that a backend computes are left alone.
+        """
         return self.with_functions(
             {
                 name: change(f) if isinstance(f, level) and not _is_offloaded(f) else f

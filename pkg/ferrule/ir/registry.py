@@ -18,7 +18,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Attribute(Generic[T]):
-    """A question that can be asked of any operator, with the answer for one that gives none."""
+    """A property that operators can have, such as a type rule. It is read as `op[attribute]`.
+
+    Attributes:
+        name: What error messages call it.
+        default: Its value for an operator that has not set it.
+    """
 
     name: str
     default: T
@@ -40,7 +45,12 @@ class Registration:
 
 
 class Op(Atom):
-    """A registered operator. All that the compiler knows about it is in its attributes."""
+    """A registered operator. All that the compiler knows about it is in its attributes.
+
+    Attributes:
+        name: Its name in the registry and in IR text.
+        key: The same as `name`.
+    """
 
     _registry: ClassVar[dict[str, Op]] = {}
     _outside: ClassVar[set[tuple[str, Attribute[Any], int]]] = set()
@@ -76,11 +86,16 @@ class Op(Atom):
         return bool(cls._outside)
 
     def __getitem__(self, attribute: Attribute[T]) -> T:
+        """This operator's value of `attribute`, or the attribute's default."""
         answer: T = self._answers.get(attribute, attribute.default)
         return answer
 
     def set(self, attribute: Attribute[T], value: T, *, priority: int = 0) -> Registration:
-        """Offers a value for `attribute`. The highest priority wins, and Ferrule's own is 0."""
+        """Gives `attribute` a value for this operator, throughout the process.
+
+        The value of the highest priority wins, Ferrule's own is 0, and an equal one is an error. If
+        the result is used in a `with` statement, the value is withdrawn at the end of the block.
+        """
         offers = self._offers.setdefault(attribute, {})
         if priority in offers:
             raise IRError(f"{self.name} already has a {attribute.name} of priority {priority}")

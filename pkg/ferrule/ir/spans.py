@@ -12,18 +12,25 @@ from types import CodeType, FrameType
 
 
 class Span:
-    """The base of all spans. Iterating over one gives the single places that it holds."""
+    """The base of all spans. A span says which ONNX node or line of source some IR came from."""
 
     __slots__ = ()
     _holds_no_nodes = True
 
     def __iter__(self) -> Iterator[Span]:
+        """The single nodes or lines that it holds, in order."""
         yield self
 
 
 @dataclass(frozen=True, slots=True)
 class NodeSpan(Span):
-    """A node of an ONNX graph. `position` tells nodes apart when they have no names."""
+    """A node of an ONNX graph.
+
+    Attributes:
+        op_type: Its operator, such as `Conv`.
+        name: Its name, which may be empty.
+        position: Its number in the graph, which tells nodes apart when they have no names.
+    """
 
     op_type: str
     name: str
@@ -52,7 +59,13 @@ class LayerSpan(NodeSpan):
 
 @dataclass(frozen=True, slots=True)
 class SourceSpan(Span):
-    """A place in Python source or in IR text. Lines and columns count from 1."""
+    """A place in Python source or in IR text.
+
+    Attributes:
+        file: The file's path.
+        line: The line, from 1.
+        column: The column, from 1.
+    """
 
     file: str
     line: int

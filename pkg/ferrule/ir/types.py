@@ -16,6 +16,7 @@ Dim: TypeAlias = Union[int, "Expr"]
 """A size or position: an `int` when it is known, else an expression of dtype `index`."""
 
 Shape: TypeAlias = tuple[Dim, ...]
+"""The size of each axis, or a position on each axis."""
 
 
 class Type(Node):
@@ -23,14 +24,24 @@ class Type(Node):
 
 
 class ScalarType(Type):
-    """One number or, with several lanes, a vector of them."""
+    """One number or, with several lanes, a vector of them.
+
+    Attributes:
+        dtype: The dtype of each lane.
+        lanes: The length of the vector, or 1 for a scalar.
+    """
 
     dtype: DType
     lanes: int = 1
 
 
 class TensorType(Type):
-    """An immutable array. Its sizes are kept simplified, so equal ones are structurally equal."""
+    """An immutable array. Its sizes are kept simplified, so equal ones are structurally equal.
+
+    Attributes:
+        dtype: The dtype of the elements.
+        shape: The size of each axis.
+    """
 
     dtype: DType
     shape: Shape
@@ -52,13 +63,23 @@ class TensorType(Type):
 
 
 class TupleType(Type):
-    """Several values. With none, it is the type of a call that returns nothing."""
+    """Several values. With none, it is the type of a call that returns nothing.
+
+    Attributes:
+        fields: The type of each value.
+    """
 
     fields: tuple[Type, ...]
 
 
 class BufferType(Type):
-    """The address of row-major memory. An empty shape is one element."""
+    """The address of row-major memory. An empty shape is one element.
+
+    Attributes:
+        element: The type of an element: a scalar, a vector or another address.
+        shape: The size of each axis.
+        writable: Whether it may be stored to.
+    """
 
     element: ScalarType | BufferType
     shape: Shape = ()
@@ -89,5 +110,6 @@ def _check_sizes(shape: Shape) -> None:
 
 
 INDEX = ScalarType(index)
+"""The type of sizes, positions and loop counters: a scalar of dtype `index`."""
 BOOL = ScalarType(boolean)
 VOID = TupleType(())

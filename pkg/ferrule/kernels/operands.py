@@ -35,13 +35,17 @@ from ferrule.target import Target
 
 
 class KernelBuilder(Builder):
-    """A builder that knows which CPU it writes for."""
+    """A builder that knows which CPU it writes for.
+
+    Attributes:
+        target: That CPU.
+    """
 
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.target = target
         self.in_task = False
-        """Whether a loop that may be shared among threads is open. They don't nest."""
+        """Whether a loop that may be shared among threads is open. Such loops do not nest."""
 
     def far_addresses(self, value: Expr) -> list[Address]:
         """Where `value` reads tensors that are likely to be too large for the second cache.
@@ -67,20 +71,32 @@ class KernelBuilder(Builder):
 
 @dataclass(frozen=True)
 class _Tensor:
+    """What operands and results share.
+
+    Attributes:
+        type: The tensor's dtype and shape.
+    """
+
     type: TensorType
 
     @property
     def dtype(self) -> DType:
+        """The dtype of the elements."""
         return self.type.dtype
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self.type.shape
 
 
 @dataclass(frozen=True)
 class Operand(_Tensor):
-    """A tensor to read: `x[i, j]` is a load, or an expression that computes the element."""
+    """A tensor to read: `x[i, j]` is a load, or an expression that computes the element.
+
+    Attributes:
+        read: Gives the element at a tuple of indices.
+    """
 
     read: Callable[[Shape], Expr]
 
@@ -90,6 +106,7 @@ class Operand(_Tensor):
         return Operand(TensorType(stored.dtype, stored.shape), stored.__getitem__)
 
     def __getitem__(self, position: Dim | Shape) -> Expr:
+        """The element at a position."""
         return self.read(position if isinstance(position, tuple) else (position,))
 
     def stretched(self, position: Shape) -> Expr:
@@ -102,11 +119,11 @@ class Operand(_Tensor):
         return Operand(TensorType(self.dtype, shape), lambda at: self.read(source(at)))
 
     def part(self, outer: Shape) -> Operand:
-        """The tensor at a position on the first axes."""
+        """The tensor that is left when the first indices are `outer`, like `x[i, j]` in NumPy."""
         return self.viewed(self.shape[len(outer) :], lambda at: (*outer, *at))
 
     def words(self) -> Operand:
-        """A stored tensor of bytes or halves, with neighbours in a row read as one `i32`."""
+        """A stored tensor of 8-bit or 16-bit elements, with each 4 bytes of a row as one `i32`."""
         shape = (*self.shape[:-1], simplify(self.shape[-1] * self.dtype.bytes // i32.bytes))
         type_ = BufferType(ScalarType(i32), writable=False)
         start = self.address((0,) * len(shape)).replace(type=type_)
@@ -174,12 +191,14 @@ class Result(_Tensor):
         return replace(result, touches=lambda at: b.far_addresses(stored[at]))
 
     def __getitem__(self, position: Dim | Shape) -> NoReturn:
+        """Raises `IRError`: a result cannot be read back."""
         raise IRError(
             "a result cannot be read, since later operators are fused into its stores. Accumulate "
             f"in a `b.variable` or a `b.scratch`, and store each element once (at {caller_span()})"
         )
 
     def __setitem__(self, position: Dim | Shape, value: Expr) -> None:
+        """Applies the epilogue to `value`, and stores it at a position."""
         self.write(position if isinstance(position, tuple) else (position,), value)
 
     def viewed(self, shape: Shape, source: Callable[[Shape], Shape]) -> Result:
@@ -193,13 +212,16 @@ class Result(_Tensor):
         )
 
     def part(self, outer: Shape) -> Result:
-        """The tensor at a position on the first axes."""
+        """The tensor that is left when the first indices are `outer`, like `y[i, j]` in NumPy."""
         return self.viewed(self.shape[len(outer) :], lambda at: (*outer, *at))
 
     def write_vector(
         self, b: Builder, position: Shape, value: Expr, count: Dim | None = None
     ) -> None:
-        """Writes lanes from `position` on along the last axis, or the first `count` of them."""
+        """Writes the lanes of `value` to consecutive elements of the last axis.
+
+        The first goes to `position`. With a `count`, only that many lanes are written.
+        """
         *outer, first = position
         length = value.lanes if count is None else smaller(count, value.lanes)
         with b.vectorized("lane", length, value.lanes) as i:

@@ -10,7 +10,18 @@ from ferrule.ir import Attrs, Dim, Shape
 
 
 class Window(Attrs):
-    """For each spatial axis: the number of taps, the step, the gap between taps, and padding."""
+    """The geometry of a convolution or a pooling, with an entry for each spatial axis.
+
+    A *tap* is one cell of the window, a *place* is one position of the window and so one element of
+    the result, and a *cell* is one element of the input.
+
+    Attributes:
+        sizes: The number of taps.
+        strides: The distance between neighbouring places.
+        dilations: The distance between neighbouring taps.
+        before: The padding before the input.
+        after: The padding after it.
+    """
 
     sizes: tuple[int, ...]
     strides: tuple[int, ...]

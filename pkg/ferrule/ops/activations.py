@@ -58,9 +58,11 @@ relu = _activation(
     lambda x: ew.maximum(0, x),
     lambda _, x: ew.cast(x > 0, x.dtype),
 )
+"""`max(x, 0)`, on each element."""
 sigmoid = _activation(
     "sigmoid", Kind.FLOAT, _logistic, polynomials.sigmoid, lambda y, _: y * (1 - y)
 )
+"""`1 / (1 + exp(-x))`, on each element."""
 gelu = _activation(
     "gelu",
     Kind.FLOAT,
@@ -68,6 +70,7 @@ gelu = _activation(
     lambda x: polynomials.gelu(x) if x.dtype is f32 else x * _normal_cdf(x),
     lambda _, x: _normal_cdf(x) + x * ew.exp(-0.5 * x * x) / math.sqrt(2 * math.pi),
 )
+"""`x` times the normal distribution function of `x`, on each element."""
 gelu_tanh = _activation(
     "gelu_tanh",
     Kind.FLOAT,
@@ -75,6 +78,7 @@ gelu_tanh = _activation(
     lambda x: polynomials.gated(x, _gelu_tanh_logit(x)),
     _gelu_tanh_slope,
 )
+"""The approximation of `gelu` by `tanh`."""
 silu = _activation(
     "silu",
     Kind.FLOAT,

@@ -37,8 +37,12 @@ class Attention(Operator):
     """`softmax(q @ k * scale) @ v`, on `[*batch, m, d]`, `[*batch, d, n]` and `[*batch, n, e]`.
 
     Any further arguments are masks of `[*batch, m, n]`, applied in order to the scaled scores. A
-    float mask is added. Where a bool mask is false, the score becomes `masked`. With
-    `zero_nan_rows`, a softmax that is NaN counts as zeros.
+    float mask is added.
+
+    Attributes:
+        scale: The factor of the scores.
+        masked: What a score becomes where a bool mask is false.
+        zero_nan_rows: Whether a row whose softmax is NaN counts as zeros.
     """
 
     scale: float = 1.0

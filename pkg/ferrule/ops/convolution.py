@@ -13,7 +13,7 @@ from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.window import Window
 from ferrule.ops.machinery.declaration import expect, operator
-from ferrule.ops.machinery.windows import Windowed
+from ferrule.ops.machinery.windows import Windowed, fills_rows
 from ferrule.ops.patches import overlap, patches
 from ferrule.ops.products import matmul
 from ferrule.ops.views import Requirements, move_axis, reshape, static, transpose
@@ -28,7 +28,12 @@ _FEWEST_ROWS = 4
 
 @operator("conv")
 class Conv(Windowed):
-    """Cross-correlation with weights of `[filters, channels / groups, *window.sizes]`."""
+    """Cross-correlation with weights of `[filters, channels / groups, *window.sizes]`.
+
+    Attributes:
+        groups: The number of equal parts that channels and filters are cut into. A filter reads
+            only the channels of its own part.
+    """
 
     groups: int = 1
 
@@ -86,7 +91,7 @@ class Conv(Windowed):
             return False
         is_shallow = estimate(weights[1]) * self.window.reach(0) <= _MOST_PLANAR_LINES
         is_shallow &= self.window.reach(0) <= _TALLEST_PLANAR_WINDOW
-        return is_shallow and estimate(shape[2]) >= _FEWEST_ROWS and self.fills_rows(target, shape)
+        return is_shallow and estimate(shape[2]) >= _FEWEST_ROWS and fills_rows(self, target, shape)
 
     def transposed(self, perm: tuple[int, ...], x: Expr, weight: Expr) -> Expr | None:
         if perm != self.prefers_layout(x, weight):

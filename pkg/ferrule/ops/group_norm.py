@@ -36,7 +36,13 @@ class Standardizers(Operator):
 
 @operator("group_norm")
 class GroupNorm(Operator):
-    """Gives each group of `[n, c, *spatial]` mean 0 and variance 1, with no scale or bias."""
+    """Gives each group of `[n, c, *spatial]` mean 0 and variance 1, with no scale or bias.
+
+    Attributes:
+        groups: The number of equal parts that the channels are cut into.
+        epsilon: What is added to the variance before its root is taken.
+        channels_last: Whether the input and the result are `[n, *spatial, c]` instead.
+    """
 
     groups: int
     epsilon: float

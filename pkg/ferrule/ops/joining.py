@@ -41,7 +41,11 @@ _GROUP = 16
 
 @operator("concat", epilogue=False)
 class Concat(Operator):
-    """Joins tensors along an axis."""
+    """Joins tensors along an axis.
+
+    Attributes:
+        axis: The axis, from 0.
+    """
 
     axis: int
 
@@ -109,7 +113,12 @@ def concat(parts: Sequence[Expr], axis: int) -> Expr:
 
 @operator("pad", epilogue=False)
 class Pad(Operator):
-    """Surrounds a tensor with copies of its second argument, which has no axes."""
+    """Surrounds a tensor with copies of its second argument, which has no axes.
+
+    Attributes:
+        before: How many copies come first on each axis.
+        after: How many come last.
+    """
 
     before: Shape
     after: Shape

@@ -27,6 +27,10 @@ class Softmax(Operator):
 
     The logarithm sums the weights apart from the largest, which is 1 and would swamp them. That
     keeps the digits of a result near 0.
+
+    Attributes:
+        axis: The axis along which the weights sum to 1, from 0.
+        log: Whether the result is the logarithm.
     """
 
     axis: int
@@ -86,7 +90,12 @@ def softmax(x: Expr, axis: int = -1, *, log: bool = False) -> Expr:
 
 @operator("normalize")
 class Normalize(Operator):
-    """Layer norm over the last axis or, if not `centered`, RMS norm, with no scale or bias."""
+    """Layer norm over the last axis or, if not `centered`, RMS norm, with no scale or bias.
+
+    Attributes:
+        epsilon: What is added to the variance before its root is taken.
+        centered: Whether the mean is subtracted first.
+    """
 
     epsilon: float
     centered: bool = True
@@ -130,7 +139,11 @@ def normalize(x: Expr, axis: int = -1, *, epsilon: float = 1e-5, centered: bool 
 
 @operator("batch_norm")
 class BatchNorm(Operator):
-    """Normalises axis 1 by stored statistics. Gives the result, the mean and the variance."""
+    """Normalises axis 1 by stored statistics. Gives the result, the mean and the variance.
+
+    Attributes:
+        epsilon: What is added to the variance before its root is taken.
+    """
 
     epsilon: float = 1e-5
 

@@ -13,7 +13,7 @@ from ferrule.kernels.window import Window
 from ferrule.ops.creation import full
 from ferrule.ops.machinery.declaration import expect, operator
 from ferrule.ops.machinery.narrow import demote
-from ferrule.ops.machinery.windows import Windowed
+from ferrule.ops.machinery.windows import Windowed, fills_rows
 from ferrule.ops.patches import overlap, patches
 from ferrule.ops.reductions import Reduce, Reducer, reduce
 from ferrule.ops.views import reshape, transpose
@@ -22,7 +22,11 @@ from ferrule.rewrite import PassContext
 
 @operator("pool")
 class Pool(Windowed):
-    """Combines the cells under each place of a window. The padding takes no part."""
+    """Combines the cells under each place of a window. The padding takes no part.
+
+    Attributes:
+        reducer: How the cells are combined.
+    """
 
     reducer: Reducer
 
@@ -42,7 +46,7 @@ class Pool(Windowed):
         """Channels stay first if they are few, or if an input would have to be transposed."""
         target = PassContext.current().target
         stays = isinstance(x, Var) or 2 * estimate(x.shape[1]) < target.lanes(f32.bits)
-        return None if stays and self.fills_rows(target, x.shape) else super().prefers_layout(x)
+        return None if stays and fills_rows(self, target, x.shape) else super().prefers_layout(x)
 
     def transposed(self, perm: tuple[int, ...], x: Expr) -> Expr | None:
         if perm != self.prefers_layout(x):
@@ -70,7 +74,7 @@ class Pool(Windowed):
         if self.channels_last:
             sliding.pooling(b, result, x, self.window, monoid).emit_all()
             return
-        if self.fills_rows(b.target, x.shape) and not x.dtype.is_narrow:
+        if fills_rows(self, b.target, x.shape) and not x.dtype.is_narrow:
             planar.pool(b, result, x, self.window, monoid)
             return
         with tasks(b, result.shape, self.window.taps) as at:

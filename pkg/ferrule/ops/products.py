@@ -19,8 +19,9 @@ from ferrule.ops.views import Requirements, move_axis, reshape
 class Matmul(Operator):
     """`[*batch, m, k]` times `[*batch, k, n]`, where the batches broadcast.
 
-    With `int8_activations`, a left operand that meets quantised weights may be quantised too, to
-    8 bits in blocks along `k`.
+    Attributes:
+        int8_activations: Whether a left operand that meets quantised weights may be quantised too,
+            to 8 bits in blocks along `k`.
     """
 
     int8_activations: bool = False
@@ -79,5 +80,9 @@ def matmul(a: Expr, b: Expr, *, int8_activations: bool = False) -> Expr:
     expect(min(a.rank, b.rank) >= 1, _mismatch(a, b))
     rows = reshape(a, (1, *a.shape)) if a.rank == 1 else a
     product = Matmul(int8_activations)(rows, reshape(b, (*b.shape, 1)) if b.rank == 1 else b)
-    *batch, m, n = product.shape
-    return reshape(product, batch + [m] * (a.rank > 1) + [n] * (b.rank > 1))
+    *shape, m, n = product.shape
+    if a.rank > 1:
+        shape.append(m)
+    if b.rank > 1:
+        shape.append(n)
+    return reshape(product, shape)

@@ -45,7 +45,11 @@ class _Scaled(Operator):
     """The base of operators on a tensor and its parameters, such as the scale and the zero point.
 
     A parameter is a single number with no axes, or has the tensor's rank and is broadcast over it.
-    On `axis`, each of its elements covers `block` of the tensor's. The last block may be short.
+
+    Attributes:
+        axis: The axis that is cut into blocks. It matters only if `block` is above 1.
+        block: How many elements on `axis` share one scale and zero point. The last block may be
+            short.
     """
 
     axis: int = 0
@@ -101,6 +105,9 @@ class Quantize(_Scaled):
 
     To become an integer, the quotient is rounded to nearest with ties to even, the sum saturates,
     and NaN gives the lowest level. A float saturates if `saturate` says so.
+
+    Attributes:
+        saturate: For a float result, whether values out of range become the largest finite ones.
     """
 
     saturate: bool = True
@@ -158,7 +165,8 @@ def whole_steps(steps: Expr, zero: Expr) -> Expr:
 class Dequantize(_Scaled):
     """`(levels - zero) * scale`, in the dtype of `scale`. A fourth argument is added to that.
 
-    With a `codebook`, each level is the position there of the number that it stands for.
+    Attributes:
+        codebook: If not empty, the number that each level stands for, by the level's value.
     """
 
     codebook: tuple[float, ...] = ()

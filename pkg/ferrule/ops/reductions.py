@@ -42,7 +42,12 @@ class Reducer(enum.Enum):
 
 @operator("reduce")
 class Reduce(Operator):
-    """Combines the elements along `axes`, which are in order and stay with size 1."""
+    """Combines the elements along some axes, which stay with size 1.
+
+    Attributes:
+        reducer: How they are combined.
+        axes: The axes, from 0 and in rising order.
+    """
 
     reducer: Reducer
     axes: tuple[int, ...]

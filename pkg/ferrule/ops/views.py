@@ -44,7 +44,11 @@ def canonical(shape: Sequence[Dim]) -> Shape:
 
 @operator("reshape", view=True)
 class Reshape(Operator):
-    """The same elements in the same order, under another shape."""
+    """The same elements in the same order, under another shape.
+
+    Attributes:
+        shape: The shape of the result.
+    """
 
     shape: Shape
 
@@ -137,7 +141,11 @@ def restate(x: Expr, shape: Sequence[Dim]) -> Expr:
 
 @operator("transpose", view=True)
 class Transpose(Operator):
-    """Axis `i` of the result is axis `perm[i]` of the argument."""
+    """Reorders the axes.
+
+    Attributes:
+        perm: Axis `i` of the result is axis `perm[i]` of the argument.
+    """
 
     perm: tuple[int, ...]
 
@@ -179,7 +187,11 @@ def move_axis(x: Expr, source: int, destination: int) -> Expr:
 
 @operator("broadcast", view=True)
 class Broadcast(Operator):
-    """Stretches the axes of size 1. An open size may turn out either to be 1 or to match."""
+    """Stretches the axes of size 1. An open size may turn out either to be 1 or to match.
+
+    Attributes:
+        shape: The shape of the result, which has the argument's rank.
+    """
 
     shape: Shape
 
@@ -217,7 +229,13 @@ def broadcast_to(x: Expr, shape: Sequence[Dim]) -> Expr:
 
 @operator("slice", view=True)
 class Slice(Operator):
-    """On each axis, `shape` elements from `starts` on, `steps` apart. All must exist."""
+    """Evenly spaced elements on each axis, all of which must exist.
+
+    Attributes:
+        starts: The position of the first element on each axis.
+        steps: The distance from one to the next, which may be negative.
+        shape: How many are taken on each axis.
+    """
 
     starts: Shape
     steps: tuple[int, ...]

@@ -38,7 +38,12 @@ _LONGEST_CHAIN = 100
 
 @dataclass(frozen=True)
 class Rule:
-    """A function that gives a node's replacement, or None, and the nodes to try it on."""
+    """A rewrite of one node. The decorator `rule` makes one from a function.
+
+    Attributes:
+        roots: The operators and node classes to try it on.
+        apply: Takes a node, and gives its replacement or None.
+    """
 
     roots: tuple[Root, ...]
     apply: Callable[[Any], Node | None]

@@ -34,9 +34,14 @@ class TensorSpec:
     """An input or an output of a model."""
 
     name: str
+    """The name by which `Model.run` takes or gives it."""
     dtype: np.dtype[Any]
+    """NumPy's dtype. That of strings is `object`."""
     shape: tuple[int | str, ...]
-    """An input's strings name symbols. An output's are expressions, for display only."""
+    """The size of each axis. An open size is a string.
+
+    For an input, that names a symbol. For an output, it is an expression, for display only.
+    """
     keys: tuple[int | str, ...] | None = None
     """For an output that is a list with a dict for each row, the key of each column."""
     is_sequence: bool = False

@@ -54,14 +54,20 @@ class Model:
 
     @property
     def manifest(self) -> Manifest:
+        """What the library records about itself, such as its target and its open sizes.
+
+        Its fields are not part of the public interface.
+        """
         return self._artifact.manifest
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
+        """The name, dtype and shape of each input, in the order in which a call takes them."""
         return self._inputs
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
+        """The name, dtype and shape of each output, in the order in which a call gives them."""
         return self._outputs
 
     @property

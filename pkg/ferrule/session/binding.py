@@ -36,27 +36,35 @@ class OrtValue:
         return cls.ortvalue_from_numpy(np.empty(shape, dtype_of(element_type)), device_type)
 
     def numpy(self) -> Any:
+        """The array itself, with no copy."""
         return self._array
 
     def shape(self) -> list[int]:
+        """The size of each axis."""
         return list(self._array.shape)
 
     def data_type(self) -> str:
+        """The type in ONNX's notation, such as `tensor(float)`."""
         return tensor_type(self._array.dtype)
 
     def data_ptr(self) -> int:
+        """The address of the first element."""
         return int(self._array.ctypes.data)
 
     def device_name(self) -> str:
+        """Always `cpu`."""
         return "cpu"
 
     def has_value(self) -> bool:
+        """False for an optional with no value, and for an output that no run has made yet."""
         return self._array is not None
 
     def is_tensor(self) -> bool:
+        """Whether it holds an array, as opposed to a list or nothing."""
         return isinstance(self._array, np.ndarray)
 
     def update_inplace(self, data: NDArray[Any]) -> None:
+        """Copies `data`, which must have the same dtype, into the tensor's memory."""
         np.copyto(self._array, data, "no")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -75,9 +83,11 @@ class IOBinding:
         self._results: dict[str, Any] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+        """Gives an input as an array."""
         self._inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: Any) -> None:
+        """Gives an input as an `OrtValue`."""
         self._inputs[name] = ortvalue.numpy()
 
     def bind_input(
@@ -89,10 +99,12 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
+        """Gives an input as the address of row-major memory."""
         _check_device(device_type)
         self._inputs[name] = array_at(name, buffer_ptr, element_type, shape)
 
     def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
+        """Asks for an output, which runs are to write into `ortvalue`."""
         self._outputs[name] = ortvalue.numpy()
 
     def bind_output(
@@ -118,12 +130,15 @@ class IOBinding:
         return [OrtValue(self._results.get(name, own)) for name, own in self._outputs.items()]
 
     def copy_outputs_to_cpu(self) -> list[Any]:
+        """Copies of the last run's outputs."""
         return [value.numpy().copy() for value in self.get_outputs() if value.has_value()]
 
     def clear_binding_inputs(self) -> None:
+        """Forgets every input."""
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
+        """Forgets every output, and the results of the last run."""
         self._outputs.clear()
         self._results.clear()
 

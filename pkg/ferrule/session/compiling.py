@@ -17,7 +17,7 @@ from ferrule.frontend.onnx.reading.files import OnnxFile, OnnxSource
 from ferrule.frontend.onnx.reading.provenance import declaration_of, provenance_of
 from ferrule.runtime import Model
 from ferrule.runtime.provenance import Declaration
-from ferrule.session.descriptions import NodeArg
+from ferrule.session.descriptions import declared_arg
 from ferrule.session.opened import Opened
 
 _INTERFACE_OPTIONS = ("dims", "shapes", "params", "outputs")
@@ -36,18 +36,18 @@ def open_onnx(source: OnnxSource, options: Mapping[str, Any], sizes: Mapping[str
     options = {**options, "dims": dims | dict(options.get("dims") or {})}
     builds = Builds(file, options)
     model = builds.usual()
-    inputs = [NodeArg.declared(declaration_of(info)) for info in builds.inputs]
+    inputs = [declared_arg(declaration_of(info)) for info in builds.inputs]
     # With no open size, ONNX Runtime too knows more of the outputs than ONNX's inference does.
     is_static = all(isinstance(size, int) for x in inputs for size in x.shape)
     if model is not None and (is_static or any(map(options.get, _INTERFACE_OPTIONS))):
         opened = Opened.of(model)
     else:
-        outputs = list(map(NodeArg.declared, _inferred_outputs(file)))
+        outputs = list(map(declared_arg, _inferred_outputs(file)))
         opened = Opened(builds.run, provenance_of(file), inputs, outputs)
     return dataclasses.replace(
         opened,
         run=builds.run if model is None else _UsualFirst(model, builds).run,
-        overridable=[NodeArg.declared(declaration_of(info)) for info in builds.overridable],
+        overridable=[declared_arg(declaration_of(info)) for info in builds.overridable],
     )
 
 

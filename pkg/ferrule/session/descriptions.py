@@ -25,35 +25,33 @@ DTYPE_NAMES = dict(enumerate(_NUMBERED.split(), start=1))
 
 @dataclass(frozen=True)
 class NodeArg:
-    """An input or an output. An open axis is its name, or None if it has none."""
+    """An input or an output.
+
+    Attributes:
+        name: Its name in the model.
+        type: Its type in ONNX's notation, such as `tensor(float)`.
+        shape: The size of each axis. An open axis is its name, or None if it has none.
+    """
 
     name: str
     type: str
     shape: list[int | str | None]
 
-    @classmethod
-    def declared(cls, declaration: Declaration) -> NodeArg:
-        """As the file has it. An unknown rank is an empty shape."""
-        return cls(declaration.name, declaration.type, list(declaration.shape or ()))
-
-    @classmethod
-    def compiled(cls, spec: TensorSpec, declarations: Mapping[str, Declaration]) -> NodeArg:
-        """With the sizes that a build has fixed, and the file's names for the others."""
-        declared = declarations.get(spec.name) or Declaration(spec.name, "", None)
-        notation = declared.type or tensor_type(spec.dtype)
-        if "tensor" not in notation.partition("(")[0]:
-            return cls.declared(declared)
-        if declared.shape is None or len(declared.shape) != len(spec.shape):
-            names = [n if isinstance(n, str) and n.isidentifier() else None for n in spec.shape]
-        else:
-            names = [n if isinstance(n, str) else None for n in declared.shape]
-        sizes = zip(spec.shape, names, strict=True)
-        return cls(spec.name, notation, [n if isinstance(n, int) else name for n, name in sizes])
-
 
 @dataclass(frozen=True)
 class ModelMetadata:
-    """The header of the model's ONNX file."""
+    """The header of the model's ONNX file.
+
+    Attributes:
+        producer_name: The tool that wrote the file.
+        producer_version: That tool's version.
+        graph_name: The name of the main graph.
+        domain: The model's namespace.
+        description: The model's `doc_string`.
+        graph_description: The main graph's `doc_string`.
+        version: The `model_version`, or the largest `int64` if there is none.
+        custom_metadata_map: The `metadata_props`.
+    """
 
     producer_name: str
     producer_version: str
@@ -64,18 +62,38 @@ class ModelMetadata:
     version: int
     custom_metadata_map: dict[str, str]
 
-    @classmethod
-    def of(cls, source: Provenance) -> ModelMetadata:
-        return cls(
-            source.producer_name,
-            source.producer_version,
-            source.graph_name,
-            source.domain,
-            source.description,
-            source.graph_description,
-            _NO_VERSION if source.version is None else source.version,
-            dict(source.metadata),
-        )
+
+def declared_arg(declaration: Declaration) -> NodeArg:
+    """An input or an output as the file has it. An unknown rank is an empty shape."""
+    return NodeArg(declaration.name, declaration.type, list(declaration.shape or ()))
+
+
+def compiled_arg(spec: TensorSpec, declarations: Mapping[str, Declaration]) -> NodeArg:
+    """An input or an output of a build: its fixed sizes, and the file's names for the others."""
+    declared = declarations.get(spec.name) or Declaration(spec.name, "", None)
+    notation = declared.type or tensor_type(spec.dtype)
+    if "tensor" not in notation.partition("(")[0]:
+        return declared_arg(declared)
+    if declared.shape is None or len(declared.shape) != len(spec.shape):
+        names = [n if isinstance(n, str) and n.isidentifier() else None for n in spec.shape]
+    else:
+        names = [n if isinstance(n, str) else None for n in declared.shape]
+    sizes = zip(spec.shape, names, strict=True)
+    return NodeArg(spec.name, notation, [n if isinstance(n, int) else name for n, name in sizes])
+
+
+def model_metadata(source: Provenance) -> ModelMetadata:
+    """What a model's file said about it."""
+    return ModelMetadata(
+        source.producer_name,
+        source.producer_version,
+        source.graph_name,
+        source.domain,
+        source.description,
+        source.graph_description,
+        _NO_VERSION if source.version is None else source.version,
+        dict(source.metadata),
+    )
 
 
 def tensor_type(dtype: np.dtype[Any]) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 
 from ferrule.errors import FerruleError, InputError
 from ferrule.session.binding import IOBinding, OrtValue
-from ferrule.session.descriptions import ModelMetadata, NodeArg
+from ferrule.session.descriptions import ModelMetadata, NodeArg, model_metadata
 from ferrule.session.opened import Opened, is_saved_model, open_saved
 from ferrule.session.options import PROVIDER, SessionOptions, Termination
 
@@ -133,7 +133,7 @@ class InferenceSession:
 
     def get_modelmeta(self) -> ModelMetadata:
         """The header and the metadata of the ONNX file."""
-        return ModelMetadata.of(self._opened.provenance)
+        return model_metadata(self._opened.provenance)
 
     def get_session_options(self) -> Any:
         """Those that the session was made with."""

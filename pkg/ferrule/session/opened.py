@@ -12,7 +12,7 @@ from ferrule.errors import InputError, LoadError
 from ferrule.runtime import Model, load
 from ferrule.runtime.platform import elf
 from ferrule.runtime.provenance import Provenance
-from ferrule.session.descriptions import NodeArg
+from ferrule.session.descriptions import NodeArg, compiled_arg
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class Opened:
         """Describes a model by its build."""
         provenance = model.manifest.provenance
         declared = {declaration.name: declaration for declaration in provenance.declarations}
-        inputs = [NodeArg.compiled(spec, declared) for spec in model.inputs]
-        outputs = [NodeArg.compiled(spec, declared) for spec in model.outputs]
+        inputs = [compiled_arg(spec, declared) for spec in model.inputs]
+        outputs = [compiled_arg(spec, declared) for spec in model.outputs]
         return cls(model.run, provenance, inputs, outputs)
 
 

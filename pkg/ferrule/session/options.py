@@ -43,6 +43,9 @@ class SessionOptions:
 
     Attributes:
         intra_op_num_threads: The most that a run uses, or 0 for the CPUs that the process may use.
+        inter_op_num_threads: Has no effect.
+        execution_mode: Has no effect.
+        graph_optimization_level: Has no effect.
     """
 
     intra_op_num_threads: int = 0

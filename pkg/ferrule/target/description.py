@@ -11,9 +11,10 @@ __all__ = ["Target"]
 
 @dataclass(frozen=True)
 class Target:
-    """A CPU, as far as the cost model and the C compiler need to know it."""
+    """A CPU, as far as the cost models and the C compiler need to know it."""
 
     name: str
+    """What messages and a saved model call it."""
     arch: str
     """`x86_64`, `aarch64`, `arm`, or `generic` for code that assumes no architecture."""
     vector_bytes: int
@@ -23,10 +24,13 @@ class Target:
     features: frozenset[str]
     """Every extension that code built with `flags` may use. Loading checks the CPU for each."""
     flags: tuple[str, ...]
+    """The C compiler's options that turn on `features`."""
     l1_bytes: int
+    """The size of one core's first-level data cache. Kernels are blocked to fit it."""
     l2_bytes: int
+    """The size of one core's second-level cache."""
     leader: Target | None = field(default=None, repr=False)
-    """In a library with several variants, the target whose weights this one is to share."""
+    """Private: in a library with several variants, the target whose weights this one shares."""
 
     def __post_init__(self) -> None:
         if self.vector_bytes not in (0, 16, 32, 64):
@@ -41,7 +45,7 @@ class Target:
 
     @property
     def for_weights(self) -> Target:
-        """The target that decides what values the weights have, as opposed to their order."""
+        """Private: the target that decides the weights' values, as opposed to their order."""
         return self.leader or self
 
     @property

@@ -29,26 +29,29 @@ O = TypeVar("O", bound="Operator")  # noqa: E741
 class Operator(Attrs):
     """The base of a tensor operator's class. An instance, called on tensors, builds a call.
 
-    `operator` turns each of these methods that the class has into the op attribute beside it. Only
-    `infer` and one way of computing the result are needed. `*args` are the call's arguments.
+    A subclass declares the call's attributes as fields, and its rules as any of these methods. It
+    needs `infer`, and one of `element`, `emit` and `decompose`. `*args` are the call's arguments.
 
-    | Method | Attribute |
+    | Method | What it gives |
     |---|---|
-    | `infer(*args) -> Type` | `TYPE_RULE` |
-    | `evaluate(*arrays)` | `EVALUATE` |
-    | `element(position, *operands) -> Expr` | `ELEMENT` |
-    | `emit(builder, *results, *operands)` | `KERNEL` |
-    | `decompose(*args) -> Expr` | `DECOMPOSE` |
-    | `spell_out(*args) -> Expr` | `SPELL_OUT` |
-    | `implement(target, *args) -> Expr` | `IMPLEMENT` |
-    | `adjoint(gradient, result, *args)` | `ADJOINT` |
-    | `requires(*args)` | `REQUIRES` |
-    | `flops(result, *args)` | `FLOPS` |
-    | `label() -> str` | `LABEL` |
-    | `access(position) -> Access` | `ACCESS` |
-    | `prefers_layout(*args)` | `PREFERS_LAYOUT` |
-    | `transposed(perm, *args) -> Expr` | `TRANSPOSED` |
-    | `moves_to(*args)` | `MOVES_TO` |
+    | `infer(*args)` | The result's type. It refuses arguments with `expect`. |
+    | `evaluate(*arrays)` | The result in NumPy, to fold constants. |
+    | `element(position, *operands)` | One element of the result, from `Operand`s. |
+    | `emit(builder, *results, *operands)` | Nothing: it writes the loops that fill each `Result`. |
+    | `decompose(*args)` | The call in simpler operators, once backends have seen it whole. |
+    | `spell_out(*args)` | The same, but only after tuned kernels have been selected. |
+    | `implement(target, *args)` | A faster form of the call for a target, or None. |
+    | `adjoint(gradient, result, *args)` | The gradient of each argument, or None for one. |
+    | `requires(*args)` | Pairs of a condition on open sizes and the message if it fails. |
+    | `flops(result, *args)` | The number of additions and multiplications, for profiles. |
+    | `label()` | The operator's part of a kernel's name. |
+    | `access(position)` | The `Access` with which `emit` reads an argument. |
+    | `prefers_layout(*args)` | A permutation of the result's axes that would be faster, or None. |
+    | `transposed(perm, *args)` | `transpose(call, perm)` from transposed arguments, or None. |
+    | `moves_to(*args)` | For a view, a function from an element's old position to its new one. |
+
+    Attributes:
+        op: The registered operator, which is the `op` of this class's calls.
     """
 
     op: ClassVar[Op]
@@ -81,7 +84,13 @@ _ADAPTERS: dict[str, tuple[Attribute[Any], Callable[[_Method], _Method]]] = {
 def operator(
     name: str, *, view: bool = False, epilogue: bool = True
 ) -> Callable[[type[O]], type[O]]:
-    """Registers an `Operator` class under `name`. The flags are `VIEW` and `EPILOGUE`."""
+    """A decorator that registers an `Operator` class, and sets an op attribute for each method.
+
+    Args:
+        name: The operator's name in the registry and in IR text.
+        view: Whether `element` only picks an element of the first argument, by position alone.
+        epilogue: Whether elementwise work on the result may be fused into the stores of `emit`.
+    """
 
     def register(cls: type[O]) -> type[O]:
         op = cls.op = Op(name)

@@ -31,7 +31,12 @@ def channels_last(rank: int) -> tuple[int, ...]:
 
 
 class Windowed(Operator):
-    """An operator on `[n, c, *spatial]` or, with `channels_last`, on `[n, *spatial, c]`."""
+    """An operator on `[n, c, *spatial]` or, with `channels_last`, on `[n, *spatial, c]`.
+
+    Attributes:
+        window: The sizes, strides, dilations and padding.
+        channels_last: Whether the channels are the last axis of the input and of the result.
+    """
 
     window: Window
     channels_last: bool = field(default=False, kw_only=True)
@@ -67,17 +72,6 @@ class Windowed(Operator):
 
     def prefers_layout(self, x: Expr, *weights: Expr) -> tuple[int, ...] | None:
         return None if self.channels_last else channels_last(x.rank)
-
-    def fills_rows(self, target: Target, shape: Shape) -> bool:
-        """Whether, with channels first, vectors along the rows of an input would be well used."""
-        window, lanes = self.window, target.lanes(f32.bits)
-        if self.channels_last or lanes == 1 or is_microcontroller(target):
-            return False
-        if max(window.strides) > _LONGEST_PLANAR_STEP:
-            return False
-        extents = (*window.before, *window.after, *map(window.reach, range(window.rank)))
-        is_compact = max(map(estimate, extents)) <= _WIDEST_PLANAR_WINDOW
-        return is_compact and 4 * estimate(window.output_shape(shape[2:])[-1]) >= 3 * lanes
 
     def to_channels_first(self, x: Expr) -> Expr:
         """A tensor in this operator's layout as `[n, c, *spatial]`."""
@@ -118,3 +112,15 @@ class Windowed(Operator):
                 start, stop = window.taps_inside(axis, place[axis], spatial[axis])
                 tap.append(loops.enter_context(b.loop(name, stop, start=start)))
             yield tuple(tap), tuple(window.source(a, place[a], t) for a, t in enumerate(tap))
+
+
+def fills_rows(op: Windowed, target: Target, shape: Shape) -> bool:
+    """Whether, with channels first, vectors along the rows of an input would be well used."""
+    window, lanes = op.window, target.lanes(f32.bits)
+    if op.channels_last or lanes == 1 or is_microcontroller(target):
+        return False
+    if max(window.strides) > _LONGEST_PLANAR_STEP:
+        return False
+    extents = (*window.before, *window.after, *map(window.reach, range(window.rank)))
+    is_compact = max(map(estimate, extents)) <= _WIDEST_PLANAR_WINDOW
+    return is_compact and 4 * estimate(window.output_shape(shape[2:])[-1]) >= 3 * lanes
