@@ -89,7 +89,8 @@ class Graph:
     With `open_sizes`, each size of an input but 1 is a symbol, which equal sizes share.
     """
 
-    def __init__(self, opset=18, *, constant=False, open_sizes=False):
+    def __init__(self, opset=18, *, constant=False, open_sizes=False, ml_opset=3):
+        self._domains = {"com.microsoft": 1, "ai.onnx.ml": ml_opset}
         self.opset, self.constant, self.open_sizes = opset, constant, open_sizes
         self.feeds, self._inputs, self._initializers = {}, [], []
         self._nodes, self._outputs = [], []
@@ -135,7 +136,7 @@ class Graph:
         graph = helper.make_graph(
             self._nodes, "cases", self._inputs, self._outputs, self._initializers
         )
-        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
+        opsets = [helper.make_opsetid(*own) for own in {"": self.opset, **self._domains}.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
 
     def check(self, *feeds, **options):

@@ -9,7 +9,13 @@ from ferrule.arith import size_of
 from ferrule.errors import ModelError
 from ferrule.frontend.onnx.building.registry import converter, one_of
 from ferrule.frontend.onnx.building.tensors import Ints, fixed
-from ferrule.frontend.onnx.converters.ml.scores import ML, Floats, as_float, per_column
+from ferrule.frontend.onnx.converters.ml.scores import (
+    ML,
+    Floats,
+    as_float,
+    per_column,
+    with_columns,
+)
 from ferrule.ir import Expr, cast, f32, where
 from ferrule.ir import elementwise as ew
 
@@ -47,6 +53,7 @@ def imputer(
     replaced_value_float: float = 0.0,
     replaced_value_int64: int = 0,
 ) -> Expr:
+    x = _fitted(x, imputed_value_floats or imputed_value_int64s)
     if x.dtype.is_float:
         is_nan = math.isnan(replaced_value_float)
         is_missing = ew.isnan(x) if is_nan else ew.equal(x, replaced_value_float)
@@ -57,7 +64,7 @@ def imputer(
 
 @converter("Scaler", domain=ML)
 def scaler(x: Expr, *, offset: Floats = (0.0,), scale: Floats = (1.0,)) -> Expr:
-    x = as_float(x)
+    x = _fitted(as_float(x), max(offset, scale, key=len))
     return cast((x - per_column("offset", offset, x)) * per_column("scale", scale, x), f32)
 
 
@@ -72,6 +79,11 @@ def normalizer(x: Expr, *, norm: str = "MAX") -> Expr:
     else:
         divisor = ew.sqrt(ops.reduce(x * x, ops.Reducer.SUM, [-1], keep=True))
     return x / where(ew.equal(divisor, 0), 1, divisor)
+
+
+def _fitted(x: Expr, values: Floats) -> Expr:
+    """`x`, with a column for each of `values` unless one value serves them all."""
+    return with_columns(x, len(values)) if len(values) > 1 else x
 
 
 def _as_rows(x: Expr) -> Expr:

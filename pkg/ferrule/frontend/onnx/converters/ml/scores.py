@@ -10,13 +10,15 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.errors import ModelError
+from ferrule.frontend.onnx.building.frames import frame
 from ferrule.frontend.onnx.building.registry import one_of
 from ferrule.frontend.onnx.building.strings import string_table
 from ferrule.frontend.onnx.building.tensors import Ints, item
-from ferrule.ir import Array, DType, Expr, cast, constant, f32, f64, i64, where
+from ferrule.ir import Array, Check, DType, Expr, cast, constant, f32, f64, i64, where
 from ferrule.ir import elementwise as ew
 from ferrule.ops.indexing import Gather
 from ferrule.ops.ordering import arg_extreme
+from ferrule.ops.views import restate
 
 ML = "ai.onnx.ml"
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
@@ -40,6 +42,17 @@ def feature_rows(x: Expr) -> Expr:
     if x.rank not in (1, 2):
         raise ModelError(f"expected a row of features or a matrix of them, got rank {x.rank}")
     return as_float(x if x.rank == 2 else ops.reshape(x, (1, *x.shape)))
+
+
+def with_columns(x: Expr, count: int) -> Expr:
+    """`x`, whose last axis must have this length. If that is open, each run checks it."""
+    width = x.shape[-1] if x.shape else 1
+    if not isinstance(width, int):
+        frame().checks.append(Check(ew.equal(width, count), f"it takes {count} columns"))
+        return restate(x, (*x.shape[:-1], count))
+    if width != count:
+        raise ModelError(f"its attributes are for {count} columns, but there are {width}")
+    return x
 
 
 def matrix(name: str, values: Sequence[float], rows: int, dtype: DType) -> Array:

@@ -20,6 +20,7 @@ from ferrule.frontend.onnx.converters.ml.scores import (
     matrix,
     per_column,
     transformed,
+    with_columns,
 )
 from ferrule.ir import Array, Expr, cast, constant, f32, where
 from ferrule.ir import elementwise as ew
@@ -103,6 +104,7 @@ def _kernel(x: Expr, vectors: Array, kind: str, params: Floats) -> Expr:
     """The kernel function of each row and each support vector."""
     if len(params) not in (0, 3):
         raise ModelError(f"kernel_params must be gamma, coef0 and degree, got {list(params)}")
+    x = with_columns(x, vectors.shape[1])
     gamma, coef0, degree = params or (0.0, 0.0, 0.0)
     if one_of("kernel_type", kind, "LINEAR", "POLY", "RBF", "SIGMOID") == "RBF":
         # As products, the distance between near points would be lost in their large squares.
