@@ -31,6 +31,7 @@ from ferrule.ir import (
 )
 from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import Named
+from ferrule.ir.module import Vocabulary
 from ferrule.ir.names import Namer
 from ferrule.ir.sizes import Namesake, SizeVariables, derived_sizes
 from ferrule.runtime.manifest import Manifest, TensorSpec
@@ -71,11 +72,13 @@ class Signature:
     late_outputs: tuple[int, ...]
     state: State
     is_random: bool
+    vocabulary: Vocabulary
 
     @classmethod
     def of(cls, m: Manifest) -> Self:
         """That of a library."""
-        return cls(m.inputs, m.outputs, m.symbols, m.late_outputs, m.state, m.is_random)
+        words = Vocabulary(m.strings, m.string_names, m.map_keys)
+        return cls(m.inputs, m.outputs, m.symbols, m.late_outputs, m.state, m.is_random, words)
 
 
 class Interface:
@@ -118,7 +121,7 @@ class Interface:
         self.faults.append(Fault(None, message))
         return len(self.faults)
 
-    def signature(self) -> Signature:
+    def signature(self, vocabulary: Vocabulary) -> Signature:
         """`main` in the user's terms."""
         return Signature(
             tuple(map(self.spec, self.inputs)),
@@ -127,6 +130,7 @@ class Interface:
             tuple(i for i, port in enumerate(self.outputs) if port.found_shape is not None),
             self.state,
             self.routine.is_random,
+            vocabulary,
         )
 
     def untied_axes(self) -> tuple[tuple[int, int, int], ...]:

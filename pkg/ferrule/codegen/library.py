@@ -86,6 +86,7 @@ class LibraryWriter:
         keys = [data.key for data in self._storage.offsets]
         interface = (
             (first.inputs, first.outputs, first.symbols, first.late_outputs, first.untied_axes),
+            (first.strings, first.string_names, first.map_keys),
             (first.state, first.is_random, keys if self._weights is Weights.MAPPED else None),
             max(manifest.heap_blocks for manifest in manifests),
             max(manifest.states for manifest in manifests),
@@ -184,7 +185,7 @@ def _manifest(module: Module, linkage: Linkage, interface: Interface) -> Manifes
             f"each open size of main must be a symbol that is the length of an input's axis, "
             f"which {show(unmatched[0])} is not"
         )
-    signature = interface.signature()
+    signature = interface.signature(module.vocabulary)
     dtypes = {spec.name: spec.dtype for spec in (*signature.inputs, *signature.outputs)}
     return Manifest(
         inputs=signature.inputs,

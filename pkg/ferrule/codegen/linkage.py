@@ -39,7 +39,7 @@ ENTRY_POINTS = """
 arena_bytes bounds check_dims context draws error fault_text fault_texts features free generator
 grow init messages offsets options output_shapes parallel_for parameter plan plan_model pool
 pool_init pool_run pool_stop release repackings run run_with seed setup shared task teardown weights
-reset state state_bytes state_copy state_init state_places step truncate
+reset state state_bytes state_copy state_init state_places step string string_index truncate
 """.split()  # noqa: SIM905
 """What follows the prefix in the names of a model's own functions and tables."""
 _ON_THE_CONTEXT = frozenset({machine.WORKERS, machine.HEAP_BLOCK, machine.TRACE, STATE})

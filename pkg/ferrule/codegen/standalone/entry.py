@@ -47,6 +47,8 @@ class Tensor:
         sizes: Each axis of an output as C, where `sizes` is the plan, unless it depends on data.
         example: How many elements the example makes room for.
         code: If the shape depends on data, the error for a capacity that is too small.
+        is_string: Whether its elements are indices into the model's strings.
+        keys: If its rows stand for maps, the key of each column.
     """
 
     spec: TensorSpec
@@ -58,11 +60,13 @@ class Tensor:
     capacity: str
     found: str
     code: int | None
+    is_string: bool
+    keys: tuple[int | str, ...]
 
     @property
     def description(self) -> str:
         """In the user's terms."""
-        return str(self.spec)
+        return f"{self.spec}, as indices of strings" if self.is_string else str(self.spec)
 
     @property
     def c_type(self) -> str:
@@ -125,6 +129,18 @@ class Entry:
         ]
         self.plan_length = next(places)
 
+    @property
+    def strings(self) -> tuple[str, ...] | None:
+        """The model's strings, if an input or an output has indices into them."""
+        words = self.signature.vocabulary
+        return words.strings if words.string_names else None
+
+    @property
+    def sorted_indices(self) -> list[int]:
+        """The indices of the strings, in the order of `strcmp`."""
+        texts = self.signature.vocabulary.strings
+        return sorted(range(len(texts)), key=lambda index: texts[index].encode(errors="replace"))
+
     def code(self, message: str) -> int:
         """A new error code."""
         self.messages.append(message)
@@ -151,7 +167,9 @@ class Entry:
         too_small = f"output {spec.name!r} has more elements than its capacity"
         macro, example = self._macros.fresh(name.upper()), next(self._examples, 1)
         code = self.code(too_small) if is_late else None
-        return Tensor(spec, name, macro, sizes, example, shape, capacity, found, code)
+        words = self.signature.vocabulary
+        meaning = spec.name in words.string_names, dict(words.map_keys).get(spec.name, ())
+        return Tensor(spec, name, macro, sizes, example, shape, capacity, found, code, *meaning)
 
 
 def _planned(size: int | str, place: int) -> str:

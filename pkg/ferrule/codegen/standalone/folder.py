@@ -45,7 +45,7 @@ class Folder:
     """The export of a module that the pipeline has lowered."""
 
     def __init__(self, module: Module, settings: Settings, state: State) -> None:
-        self._settings, name = settings, settings.name
+        self._settings, self._vocabulary, name = settings, module.vocabulary, settings.name
         placement = weights.placement(module, settings)
         linkage = self.linkage = Linkage.of(module, placement, f"{name}_")
         self._interface, self._libraries = Interface(linkage, state), dict[str, None]()
@@ -137,9 +137,9 @@ class Folder:
         macros = FEATURE_MACROS.get(target.arch, {})
         needed = [f"__{target.arch}__"] * (target.arch != "generic")
         needed += [macros[f] for f in sorted(target.features & _RELIED_ON) if f in macros]
-        codes = len(interface.faults)
+        signature, codes = interface.signature(self._vocabulary), len(interface.faults)
         return Templates(
-            Entry(interface.signature(), linkage.names, codes + 1, _example_elements(interface)),
+            Entry(signature, linkage.names, codes + 1, _example_elements(interface)),
             settings,
             blob,
             blocks=linkage.heap_blocks,

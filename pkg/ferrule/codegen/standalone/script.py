@@ -20,13 +20,14 @@ _PAGE = 1 << 16
 
 
 class Script:
-    """Each of its tables is a list of object literals."""
+    """Each of its tables is a list of literals."""
 
     def __init__(self, entry: Entry, stream: StateEntry | None, settings: Settings) -> None:
         self._settings, ports = settings, stream or entry
         self.inputs = list(map(self._tensor, ports.inputs))
         self.outputs = list(map(self._tensor, ports.outputs))
         self.dimensions = [_literal(name=d.label, low=d.low, high=d.high) for d in ports.dimensions]
+        self.strings = list(map(json.dumps, entry.strings or ()))
         self.shape_words = 1 + max((y.rank for y in ports.outputs), default=0)
         labels = {dimension.name: dimension.label for dimension in entry.dimensions}
         self.rooms = json.dumps([labels[s.name] for s in stream.sizes if s.most] if stream else [])
@@ -36,6 +37,10 @@ class Script:
         spec, more = tensor.spec, dict[str, object]()
         if tensor.code is not None:
             more["dependsOnData"] = True
+        if tensor.is_string:
+            more["isString"] = True
+        if tensor.keys:
+            more["keys"] = tensor.keys
         if levels := self._settings.quantized.get(spec.name):
             more["scale"], more["zeroPoint"] = levels
         array = _TYPED_ARRAYS[tensor.c_type]

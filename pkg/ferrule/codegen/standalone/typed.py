@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from importlib import resources
+from textwrap import indent
 
 import jinja2
 
@@ -15,9 +16,9 @@ from ferrule.codegen.standalone.entry import Entry
 from ferrule.codegen.standalone.script import Script
 from ferrule.codegen.standalone.settings import Settings
 from ferrule.codegen.standalone.state import StateEntry
-from ferrule.codegen.syntax import c_literal, c_string, comment, fitted, wrapped
+from ferrule.codegen.syntax import c_literal, c_string, comment, fitted, table, wrapped
 from ferrule.errors import UnsupportedError
-from ferrule.ir import f32, literal
+from ferrule.ir import f32, i64, literal
 from ferrule.runtime.formats import WEIGHTS_OFFSET, Description, WeightFile
 
 _FIRST_CODE_OF_A_HEADER = 1 << 30
@@ -121,7 +122,13 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters["c_string"] = c_string
+    environment.filters["c_key"] = _c_key
     environment.filters["c_float"] = lambda value: c_literal(literal(value, f32))
     environment.filters["comment"] = lambda text, indent="": "\n".join(comment(text, indent))
     environment.globals["call"] = lambda *parts: "\n".join(wrapped(*parts))
+    environment.globals["table"] = lambda *parts: indent("\n".join(table(*parts)), "    ")
     return environment
+
+
+def _c_key(key: int | str) -> str:
+    return c_string(key) if isinstance(key, str) else c_literal(literal(key, i64))
