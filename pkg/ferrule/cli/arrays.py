@@ -53,10 +53,11 @@ class GivenInputs:
         if for_step:
             needed = model.stream().inputs
             specs = (*needed, *(x for x in specs if x not in needed and x.name in self.named))
-        arrays = map(np.asarray, arrange(model.manifest, self.positional, self.named, specs))
+        arrays: list[Any] = arrange(model.manifest, self.positional, self.named, specs)
         return {
             spec.name: array.view(spec.dtype) if array.dtype == _stored(spec.dtype) else array
             for spec, array in zip(specs, arrays, strict=True)
+            if array is not None
         }
 
 
@@ -69,7 +70,11 @@ def read_archive(path: Path) -> Arrays:
 
 def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
     """Writes an .npy file of the only array, or an .npz file, as the suffix says."""
-    stored = {name: array.view(_stored(array.dtype)) for name, array in arrays.items()}
+    # NumPy would pickle strings that are objects.
+    stored = {
+        name: array.astype(str) if array.dtype == object else array.view(_stored(array.dtype))
+        for name, array in arrays.items()
+    }
     try:
         if path.suffix == ".npy":
             (only,) = stored.values()

@@ -49,7 +49,7 @@ def bench_command(
     INPUTS are as for `ferrule run`. Without any, they are made up.
     """
     model, feed = open_with_inputs(source, inputs, sizes)
-    call = partial(model, *feed.values())
+    call = partial(model, *(feed.get(spec.name) for spec in model.inputs))
     with progress("warming up", animate=False) as report:
         _time_calls(call, seconds * _WARM_UP_SHARE, 1, partial(report, "warming up"))
         times = _time_calls(call, seconds, _MIN_RUNS, partial(report, "measuring"))

@@ -11,6 +11,7 @@ from ferrule.cli.arrays import Arrays, GivenInputs, write_arrays
 from ferrule.cli.models import ModelSource, model_options
 from ferrule.cli.terminal import json_option, print_json, print_rows, spec_json
 from ferrule.runtime import Model, TensorSpec
+from ferrule.runtime.containers import flattened
 
 __all__ = ["run_command"]
 
@@ -42,10 +43,13 @@ def run_command(
     count = len({spec.name for spec in model.outputs})
     if output and output.suffix == ".npy" and count != 1:
         raise click.UsageError(f"the model has {count} outputs, so they need an .npz file")
+    lists = [spec for spec in model.outputs if spec.is_container or spec.keys]
+    if output and output.suffix == ".npy" and lists:
+        raise click.UsageError(f"the output {lists[0]} needs an .npz file")
 
     has_state = bool(model.manifest.state.tensors)
     feed = given.feed(model, for_step=has_state)
-    results = _step(model, feed) if has_state else model.run(feed)
+    results = _step(model, feed) if has_state else flattened(model.run(feed))
     if output:
         write_arrays(output, results)
 
@@ -75,6 +79,8 @@ def _step(model: Model, feed: Arrays) -> Arrays:
 
 def _json_values(array: NDArray[Any]) -> object:
     """Nested lists. JSON has no infinity or NaN, so those become strings."""
+    if array.dtype == object:
+        return array.tolist()
     values = array.astype(object)
     special = ~np.isfinite(array)
     values[special] = [str(float(value)) for value in array[special]]

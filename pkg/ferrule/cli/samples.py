@@ -70,6 +70,8 @@ def _make_up_inputs(model: Model, sizes: Mapping[str, int]) -> dict[str, NDArray
     Integers and booleans are 1, which as a mask hides nothing and as a divisor is safe. An index
     into a single row cannot be 1, so a model that refuses those gets zeros.
     """
+    if lists := [spec for spec in model.inputs if spec.is_container]:
+        raise InputError(f"the input {lists[0]} cannot be made up, so give the model real ones")
     shapes = [
         tuple(sizes[size] if isinstance(size, str) else size for size in spec.shape)
         for spec in model.inputs
@@ -78,7 +80,7 @@ def _make_up_inputs(model: Model, sizes: Mapping[str, int]) -> dict[str, NDArray
     for integer in (1, 0):
         random = np.random.default_rng(0)
         inputs = {
-            spec.name: _make_up(spec, shape, integer, random)
+            spec.name: _make_up(spec, shape, integer, random, model.manifest.strings)
             for spec, shape in zip(model.inputs, shapes, strict=True)
         }
         try:
@@ -91,9 +93,15 @@ def _make_up_inputs(model: Model, sizes: Mapping[str, int]) -> dict[str, NDArray
 
 
 def _make_up(
-    spec: TensorSpec, shape: tuple[int, ...], integer: int, random: np.random.Generator
+    spec: TensorSpec,
+    shape: tuple[int, ...],
+    integer: int,
+    random: np.random.Generator,
+    strings: Sequence[str],
 ) -> NDArray[Any]:
     try:
+        if spec.dtype == object:
+            return random.choice(np.array(strings or [""], object), shape)
         if np.can_cast(spec.dtype, np.int64, "same_kind"):
             return np.full(shape, integer, spec.dtype)
         return random.standard_normal(shape, np.float32).astype(spec.dtype)

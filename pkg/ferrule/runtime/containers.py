@@ -1,7 +1,7 @@
 """Lists and None at a model's edges, where generated code has packed tensors and flags."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from ferrule.runtime.manifest import (
     part_names,
 )
 
-__all__ = ["packed", "unpacked"]
+__all__ = ["flattened", "packed", "unpacked"]
 
 
 def packed(spec: TensorSpec, value: object) -> dict[str, NDArray[Any]]:
@@ -68,6 +68,24 @@ def unpacked(spec: TensorSpec, tensors: dict[str, NDArray[Any]]) -> Any:
         return None
     items = list(_cut(tensors[spec.name], tensors[shapes].tolist()))
     return items if spec.is_sequence else items[0]
+
+
+def flattened(outputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+    """Outputs as plain arrays: `name:0` for a list's item, `name:key` for a column of maps.
+
+    None has no array.
+    """
+    arrays: dict[str, NDArray[Any]] = {}
+    for name, value in outputs.items():
+        match value:
+            case [dict() as first, *_]:
+                for key in first:
+                    arrays[f"{name}:{key}"] = np.array([row[key] for row in value], np.float32)
+            case list():
+                arrays |= {f"{name}:{i}": np.asarray(item) for i, item in enumerate(value)}
+            case _ if value is not None:
+                arrays[name] = np.asarray(value)
+    return arrays
 
 
 def _cut(data: NDArray[Any], rows: Sequence[Sequence[int]]) -> Iterator[NDArray[Any]]:

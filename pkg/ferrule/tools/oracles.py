@@ -78,8 +78,8 @@ ORACLES: Mapping[str, Callable[[onnx.ModelProto, Feeds], Sequence[Any]]] = {
 }
 
 
-def consult(oracle: str, model: onnx.ModelProto, feeds: Feeds) -> dict[str, Array]:
-    """The model's outputs by name."""
+def consult(oracle: str, model: onnx.ModelProto, feeds: Feeds) -> dict[str, Any]:
+    """The model's outputs by name. Each is an array, a list or None."""
     if oracle not in ORACLES:
         raise InputError(f"oracle must be {' or '.join(map(repr, ORACLES))}, got {oracle!r}")
     try:
@@ -91,4 +91,5 @@ def consult(oracle: str, model: onnx.ModelProto, feeds: Feeds) -> dict[str, Arra
         raise UnsupportedError(
             f"the oracle {oracle!r} cannot run this model, so try {other!r}: {error}"
         ) from error
-    return {info.name: np.asarray(y) for info, y in zip(model.graph.output, results, strict=True)}
+    values = (y if y is None or isinstance(y, list) else np.asarray(y) for y in results)
+    return {info.name: y for info, y in zip(model.graph.output, values, strict=True)}

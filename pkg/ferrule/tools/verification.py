@@ -20,7 +20,8 @@ from ferrule.frontend.onnx.reading.pytorch import node_span
 from ferrule.ir import Array, DType, Module
 from ferrule.rewrite import Pass, PassContext
 from ferrule.rewrite.context import name_of
-from ferrule.runtime import Model
+from ferrule.runtime import Model, TensorSpec
+from ferrule.runtime.containers import flattened
 from ferrule.runtime.inputs import arrange, conform
 from ferrule.runtime.platform.linux import cpu_has
 from ferrule.toolchain import Compiler, Progress, resolve_targets
@@ -74,7 +75,7 @@ def verify(
         **options: Those of `ferrule.compile`.
     """
     built = compiler.compile(source, progress=progress, **options)
-    arrays = map(conform, built.inputs, arrange(built.manifest, (), inputs))
+    arrays = map(_fed, built.inputs, arrange(built.manifest, (), inputs, built.inputs))
     feeds = {spec.name: array for spec, array in zip(built.inputs, arrays, strict=True)}
     given = {name: np.asarray(value) for name, value in (options.get("params") or {}).items()}
     model = fixed = OnnxFile.read(source).whole()
@@ -84,7 +85,10 @@ def verify(
         showing = compiler.compile(draws.showing_draws(model), progress=progress, **options)
         fixed = draws.with_draws(model, _first_run(showing, feeds))
     expected = consult(oracle, fixed, feeds | given)
-    errors = {name: _error(actual[name], expected[name]) for name in expected}
+    errors = {
+        name: max((_error(*pair) for pair in _pairs(actual[name], expected[name])), default=0.0)
+        for name in expected
+    }
     if not _differs(actual, expected, tolerance):
         return Verdict(errors, None)
 
@@ -93,6 +97,23 @@ def verify(
     expected = consult(oracle, cuts.with_outputs(fixed, len(nodes), everything), feeds | given)
     search = _Search(model, feeds, {**feeds, **given, **expected}, tolerance, options, progress)
     return Verdict(errors, search.mismatch(positions))
+
+
+def _fed(spec: TensorSpec, value: Any) -> Any:
+    """An input as the oracles take it."""
+    if value is None:
+        return None
+    if spec.dtype == object:
+        return np.asarray(value).astype(str).astype(object)
+    return [conform(spec, item) for item in value] if spec.is_sequence else conform(spec, value)
+
+
+def _pairs(actual: Any, expected: Any) -> list[tuple[Array, Array]]:
+    """The arrays of two values, side by side. If only one has an array, the shapes differ."""
+    ours, theirs = (flattened({"": value}) for value in (actual, expected))
+    if ours.keys() != theirs.keys():
+        return [(np.empty(0), np.empty(1))]
+    return [(ours[part], theirs[part]) for part in ours]
 
 
 def _first_run(model: Model, feeds: Feeds) -> Feeds:
@@ -107,6 +128,8 @@ def _error(actual: Array, expected: Array) -> float:
         return np.inf
     if np.array_equal(actual, expected):
         return 0.0
+    if actual.dtype == object:
+        return np.inf
     ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
@@ -117,15 +140,14 @@ def _error(actual: Array, expected: Array) -> float:
 
 def _differs(actual: Feeds, expected: Feeds, tolerance: float) -> bool:
     def is_wrong(ours: Array, theirs: Array) -> bool:
-        if not DType.of(ours.dtype).is_float:
+        if ours.dtype == object or not DType.of(ours.dtype).is_float:
             return not np.array_equal(ours, theirs)
         return _error(ours, theirs) > max(
             tolerance, 2 * 2.0 ** -DType.of(ours.dtype).format.mantissa
         )
 
-    return any(
-        is_wrong(array, expected[name]) for name, array in actual.items() if name in expected
-    )
+    shared = (name for name in actual if name in expected)
+    return any(is_wrong(*pair) for name in shared for pair in _pairs(actual[name], expected[name]))
 
 
 @dataclass(frozen=True)
@@ -186,6 +208,8 @@ class _Search:
         return self._first_wrong_graph(module, plain)
 
     def _first_wrong_graph(self, module: Module, steps: Sequence[Pass]) -> str:
+        if not module.vocabulary.is_empty:
+            return LOWERING  # The interpreter takes and gives only numbers.
         names = list(getattr(module["main"], "result_names", ()))
         try:
             for step in (None, *steps):
