@@ -110,6 +110,13 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session
+def language(session: nox.Session) -> None:
+    """Time language models beside GenAI and llama.cpp. Needs CMake and a C++ compiler."""
+    session.install(".", *BENCHMARK_NEEDS)
+    session.run("python", "-m", "benchmarks.language", *session.posargs, env=NO_TELEMETRY)
+
+
+@nox.session
 def build(session: nox.Session) -> None:
     """Write the last commit's sdist and wheel to dist/, reproducibly."""
     if git(session, "status", "--porcelain"):

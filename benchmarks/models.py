@@ -102,14 +102,22 @@ def from_optimum(name: str, repository: str, task: str) -> ModelFolder:
     )
 
 
-def from_genai(name: str, repository: str) -> ModelFolder:
-    """What the model builder of ONNX Runtime GenAI writes for a CPU, in 4 bits."""
+def from_genai(name: str, source: str | Callable[[Path], object]) -> ModelFolder:
+    """What the model builder of ONNX Runtime GenAI writes for a CPU, in 4 bits.
+
+    `source` is a repository of Hugging Face, or else writes a checkpoint to a folder.
+    """
 
     def build(folder: Path) -> None:
         with TemporaryDirectory() as scratch:
+            if isinstance(source, str):
+                origin = ("-m", source)
+            else:
+                source(checkpoint := Path(scratch, "checkpoint"))
+                origin = ("-i", str(checkpoint))
             run_module(
                 "onnxruntime_genai.models.builder",
-                *("-m", repository, "-p", "int4", "-e", "cpu", "-o", folder, "-c", scratch),
+                *(*origin, "-p", "int4", "-e", "cpu", "-o", folder, "-c", scratch),
                 *("--extra_options", "hf_token=false"),
                 environment=GENAI.environment,
             )

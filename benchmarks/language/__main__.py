@@ -38,6 +38,7 @@ def parse_arguments() -> argparse.Namespace:
         help="default: 128 1000",
     )
     add("--rounds", type=int, default=9, metavar="N", help="default: 9")
+    add("--no-compile", action="store_true", help="use cached builds, and do not time compiles")
     add("--json", type=Path, metavar="FILE", help="also write every figure to FILE")
     arguments = parser.parse_args()
 
@@ -52,7 +53,13 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    options = Options(arguments.engines, arguments.threads, arguments.contexts, arguments.rounds)
+    options = Options(
+        arguments.engines,
+        arguments.threads,
+        arguments.contexts,
+        arguments.rounds,
+        measures_compiles=not arguments.no_compile,
+    )
     cases = [
         run_case(CASES[name], options, partial(print, f"{name}:", file=sys.stderr))
         for name in arguments.names or CASES

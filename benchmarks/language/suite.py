@@ -38,6 +38,8 @@ class Options:
     threads: Sequence[int]
     contexts: Sequence[int]
     rounds: int
+    measures_compiles: bool
+    """If not, libraries are built through the user's own cache."""
 
 
 @dataclass
@@ -58,7 +60,7 @@ def run_case(case: Case, options: Options, progress: Callable[[str], None]) -> C
             path = entry.model.fetch()
             if entry.engine == FERRULE:
                 library = Path(folder, f"{index}.so")
-                result.builds.append(build := _build(entry, path, library))
+                result.builds.append(build := _build(entry, path, library, options))
                 if not build.failures:
                     paths[entry] = library
             else:
@@ -86,14 +88,16 @@ def run_case(case: Case, options: Options, progress: Callable[[str], None]) -> C
     return result
 
 
-def _build(entry: Entry, source: Path, library: Path) -> Build:
+def _build(entry: Entry, source: Path, library: Path, options: Options) -> Build:
     files = source.parent.glob(f"{source.name}*")
     build = Build(entry.model.name, entry.all_logits, sum(file.stat().st_size for file in files))
     outputs = None if entry.all_logits else {"logits": np.s_[:, -1:]}
     with recording_failure(build), TemporaryDirectory() as cache:
-        build.cost = startup.measure_compile(
-            cache, source, library, "native", {}, state="auto", outputs=outputs
-        )
+        arguments = source, library, "native", dict[str, int]()
+        if options.measures_compiles:
+            build.cost = startup.measure_compile(cache, *arguments, state="auto", outputs=outputs)
+        else:
+            startup.build(*arguments, state="auto", outputs=outputs)
         build.library_bytes = library.stat().st_size
     return build
 

@@ -26,6 +26,7 @@ FAMILIES = (
     movement.indexing,
     movement.resampling,
     layers.products,
+    layers.attention,
     layers.convolutions,
     layers.pools,
     layers.recurrent,

@@ -1,4 +1,4 @@
-"""The rows of products, convolutions, pools and recurrent layers."""
+"""The rows of products, attention, convolutions, pools and recurrent layers."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -29,6 +29,17 @@ def products() -> Iterator[Row]:
         ("i,j->ij", ("2048", "64")),
     ):
         yield Row(f"Einsum {equation}", op("Einsum", *map(Noise, shapes), equation=equation))
+
+
+def attention() -> Iterator[Row]:
+    """One query over keys that are fed, as in a decoder without `state`."""
+    for heads, size in ((8, 64), (4, 96), (4, 128), (2, 256)):
+        keys, values = (Noise(f"1 {heads} t4096 {size}") for _ in range(2))
+        scores = op(
+            "MatMul", Noise(f"1 {heads} 1 {size}"), op("Transpose", keys, perm=[0, 1, 3, 2])
+        )
+        shares = op("Softmax", op("Mul", scores, np.array(size**-0.5, np.float32)))
+        yield Row(f"One query, 4,096 keys of {size}", op("MatMul", shares, values))
 
 
 def _conv(x: str, filters: str, kind: str = "Conv", **attributes: Any) -> Node:

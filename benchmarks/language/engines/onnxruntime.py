@@ -1,25 +1,23 @@
 """ONNX Runtime, whose caller passes the cache from each step to the next."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import onnxruntime as ort
 
 from benchmarks.inputs import Array
 from benchmarks.language.engines import Setup, step_inputs
 
-HEAD_SIZE = 64
-"""Of every model here. GenAI's files leave it open."""
 
+class SessionDecoder:
+    """A session on the model of `folder`."""
 
-class Decoder:
-    def __init__(self, setup: Setup, optimise: bool = True) -> None:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = setup.threads
-        if not optimise:
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._session = ort.InferenceSession(setup.path, options, ["CPUExecutionProvider"])
+    def __init__(self, session: ort.InferenceSession, folder: Path) -> None:
+        self._session = session
         self._names = {value.name for value in self._session.get_inputs()}
         self._empty = {
-            value.name: np.empty((1, value.shape[1], 0, HEAD_SIZE), np.float32)
+            value.name: np.empty((1, value.shape[1], 0, _head_size(value, folder)), np.float32)
             for value in self._session.get_inputs()
             if value.name.startswith("past_key_values.")
         }
@@ -39,3 +37,19 @@ class Decoder:
     def rewind(self, length: int) -> None:
         kept = {name: self._cache[name][:, :, :length].copy() for name in self._growing}
         self._cache, self._length = self._cache | kept if length else self._empty, length
+
+
+class Decoder(SessionDecoder):
+    def __init__(self, setup: Setup) -> None:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = setup.threads
+        session = ort.InferenceSession(setup.path, options, ["CPUExecutionProvider"])
+        super().__init__(session, setup.path.parent)
+
+
+def _head_size(cache: ort.NodeArg, folder: Path) -> int:
+    """GenAI's files leave it open, and give it in their configuration."""
+    if isinstance(size := cache.shape[3], int):
+        return size
+    configuration = json.loads((folder / "genai_config.json").read_text())
+    return int(configuration["model"]["decoder"]["head_size"])
