@@ -207,23 +207,26 @@ class Contraction:
                 for m, n, value in acc.drain():
                     b.store(partial, (slot + m, n), value)
 
+        ragged = simplify(self._columns % tile.columns) != 0
+
         def write(sums: Iterator[tuple[Dim, Dim, Expr]], *, partly: bool) -> None:
             for m, n, value in sums:
                 column = task.panel * tile.columns + n
-                count = self._columns - column if partly else None
-                is_own = not repeats or (as_expr(m) >= repeats) | (t < self._tiles - 1)
+                count = self._columns - column if partly and ragged else None
+                is_own = not (partly and repeats) or (as_expr(m) >= repeats) | (t < self._tiles - 1)
                 with b.when(first + m < self._rows if overhangs else is_own):
                     self._result.write_vector(b, (*task.batch, first + m, column), value, count)
 
         with b.when(as_expr(task.stage) >= self._stages - 1):
-            ragged = simplify(self._columns % tile.columns) != 0
             if overhangs or estimate(self._depth) >= _SHALLOWEST_ROLLED:
-                write(acc.drain_by_row(), partly=ragged)
+                write(acc.drain_by_row(), partly=True)
                 return
-            # Masks would slow every panel, and take registers from the sums.
-            with b.when(not ragged or as_expr(task.panel) < self._columns // tile.columns):
+            # Masks would slow every panel. They, or a test for each row, also make GCC spill sums.
+            is_wide = not ragged or as_expr(task.panel) < self._columns // tile.columns
+            is_tall = not repeats or as_expr(t) < self._tiles - 1
+            with b.when(is_wide & is_tall):
                 write(acc.drain(self._result.cost), partly=False)
-            if ragged:
+            if ragged or repeats:
                 with b.otherwise():
                     write(acc.drain_by_row(), partly=True)
 
