@@ -102,6 +102,28 @@ FERRULE_DEFINE_NATIVE(16, FERRULE_X86_FMA(__builtin_ia32_vfmaddps),
 #define FERRULE_CASE_16(operation)
 #endif
 
+/* The same `accumulate` for doubles, as a case for _Generic. */
+#define FERRULE_DEFINE_DOUBLES(bytes, statement)                                                   \
+    typedef double ferrule_f64_##bytes __attribute__((vector_size(bytes)));                        \
+    FERRULE_INLINE ferrule_f64_##bytes ferrule_accumulate_doubles(                                 \
+        ferrule_f64_##bytes a, ferrule_f64_##bytes b, ferrule_f64_##bytes sum) {                   \
+        statement;                                                                                 \
+        return sum;                                                                                \
+    }
+#define FERRULE_X86_DOUBLES __asm__("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#if defined(__AVX512F__)
+FERRULE_DEFINE_DOUBLES(64, FERRULE_X86_DOUBLES)
+#define FERRULE_DOUBLES_CASE ferrule_f64_64 : ferrule_accumulate_doubles,
+#elif defined(__FMA__)
+FERRULE_DEFINE_DOUBLES(32, FERRULE_X86_DOUBLES)
+#define FERRULE_DOUBLES_CASE ferrule_f64_32 : ferrule_accumulate_doubles,
+#elif defined(__aarch64__)
+FERRULE_DEFINE_DOUBLES(16, sum = vfmaq_f64(sum, a, b))
+#define FERRULE_DOUBLES_CASE ferrule_f64_16 : ferrule_accumulate_doubles,
+#else
+#define FERRULE_DOUBLES_CASE
+#endif
+
 /* The mask of `a op b`, where `name` is what Arm calls `op`.
  *
  * For Helium, GCC 12 compares floats a lane at a time, and gives a constant predicate one bit for
@@ -172,6 +194,43 @@ FERRULE_INLINE ferrule_bytes_8 u8x8_from_i32(ferrule_words_32 x) {
     return (ferrule_bytes_8)((longs)__builtin_ia32_permvarsi256((ferrule_words_32)gathered, halves))[0];
 }
 #endif
+
+/* Convert between the words of a mask and its bytes in memory, and say whether they could.
+ * `lanes` is a constant. */
+FERRULE_INLINE int ferrule_widen_flags(void *words, const void *flags, int lanes) {
+#if defined(__AVX2__)
+    if (lanes == 4 || lanes == 8) {
+        uint64_t given = 0;
+        memcpy(&given, flags, (size_t)lanes);
+        const ferrule_words_32 wide = i32x8_from_u8((ferrule_bytes_8)given);
+        memcpy(words, &wide, 4 * (size_t)lanes);
+        return 1;
+    }
+#endif
+    (void)words, (void)flags, (void)lanes;
+    return 0;
+}
+FERRULE_INLINE int ferrule_narrow_flags(void *flags, const void *words, int lanes) {
+#if defined(__AVX2__)
+    typedef char chars __attribute__((vector_size(16)));
+    if (lanes == 4) {
+        chars all;
+        memcpy(&all, words, sizeof all);
+        const int packed = ((ferrule_words_16)__builtin_ia32_pshufb128(all, (chars){0, 4, 8, 12}))[0];
+        memcpy(flags, &packed, sizeof packed);
+        return 1;
+    }
+    if (lanes == 8) {
+        ferrule_words_32 all;
+        memcpy(&all, words, sizeof all);
+        const ferrule_bytes_8 packed = u8x8_from_i32(all);
+        memcpy(flags, &packed, sizeof packed);
+        return 1;
+    }
+#endif
+    (void)flags, (void)words, (void)lanes;
+    return 0;
+}
 
 /* The entry for each byte of `x` in a table of 256. vpshufb looks in one row of 16 at a time, and
  * gives zero where an index has its top bit, which the saturating sum sets for the other rows. */

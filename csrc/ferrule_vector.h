@@ -41,10 +41,14 @@
     FERRULE_MEMORY(B, uint8_t, lanes)                                                              \
     FERRULE_INLINE M M##_unpack(B x) {                                                             \
         M wide = {0};                                                                              \
-        FERRULE_LANES(i, lanes) wide[i] = x[i];                                                    \
+        if (!ferrule_widen_flags(&wide, &x, lanes)) FERRULE_LANES(i, lanes) wide[i] = x[i];        \
         return wide != 0;                                                                          \
     }                                                                                              \
-    FERRULE_INLINE B M##_pack(M x) { return __builtin_convertvector(x & 1, B); }                   \
+    FERRULE_INLINE B M##_pack(M x) {                                                               \
+        B flags;                                                                                   \
+        x &= 1;                                                                                    \
+        return ferrule_narrow_flags(&flags, &x, lanes) ? flags : __builtin_convertvector(x, B);    \
+    }                                                                                              \
     FERRULE_INLINE M M##_load(const uint8_t *from) { return M##_unpack(B##_load(from)); }          \
     FERRULE_INLINE void M##_store(uint8_t *to, M x) { B##_store(to, M##_pack(x)); }                \
     FERRULE_INLINE M M##_load_first(const uint8_t *from, int64_t count) {                          \
@@ -135,7 +139,8 @@
     }                                                                                              \
     FERRULE_INLINE V V##_sqrt(V a) { return FERRULE_NATIVE(sqrt, V##_sqrt_by_lane, a)(a); }        \
     FERRULE_INLINE V V##_accumulate(V a, V b, V sum) {                                             \
-        return FERRULE_NATIVE(accumulate, V##_fma_by_lane, a)(a, b, sum);                          \
+        return _Generic(a, FERRULE_DOUBLES_CASE                                                    \
+                        default: FERRULE_NATIVE(accumulate, V##_fma_by_lane, a))(a, b, sum);       \
     }                                                                                              \
     FERRULE_INLINE V V##_above(V a, V b) { return FERRULE_NATIVE(above, V##_if_above, a)(a, b); }  \
     FERRULE_INLINE V V##_below(V a, V b) { return FERRULE_NATIVE(below, V##_if_below, a)(a, b); }  \
