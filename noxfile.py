@@ -84,6 +84,14 @@ def models(session: nox.Session) -> None:
 
 
 @nox.session
+def classical(session: nox.Session) -> None:
+    """Check models from scikit-learn, LightGBM and XGBoost, and time trees. See `-- --help`."""
+    session.install(".", *group("test"), "--requirement", "benchmarks/requirements-trees.txt")
+    session.run("pytest", "-m", "slow", "tests/models/test_estimators.py", env=NO_TELEMETRY)
+    session.run("python", "-m", "benchmarks.trees", *session.posargs, env=NO_TELEMETRY)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """Check style and the layering of imports."""
     session.install(*group("lint"))
