@@ -48,11 +48,11 @@ class Export:
     """What `export_c` wrote, and the memory that it needs.
 
     Attributes:
-        files: Relative to the folder.
-        command: What builds the folder, once it has a `main`.
-        flash_bytes: The weights and other constants. The code adds what the C compiler makes of it.
-        arena_bytes: For the largest sizes, or None if a dimension has no bound.
-        stack_bytes: A bound for each thread, in optimised code.
+        files: The paths of the files, relative to the folder.
+        command: The shell command that builds the folder, once it has a `main`.
+        flash_bytes: The size of the weights and other constants. It does not count the code.
+        arena_bytes: The working memory for the largest inputs, or None if a dimension has no bound.
+        stack_bytes: A bound on each thread's stack, in optimised code.
         peak: What is in the arena when it is fullest. A dimension with no bound counts as 128.
         float_layers: The layers of a quantised model that stayed in floating point. Other targets
             than Cortex-M scale all sums in it, so there only products are listed.

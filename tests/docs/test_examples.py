@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from ferrule.frontend.onnx.building.registry import converted_operators
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = sorted((ROOT / "docs/reference").glob("*.md"))
 
 
 def case(page):
@@ -30,10 +32,26 @@ def test_examples_run(page, tmp_path):
     subprocess.run([sys.executable, "page.py"], cwd=tmp_path, check=True)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    """Those that GitHub gives to the headings. A repeated one gets a number."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    plain = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+    return {f"{name}-{n}" if n else name for name in plain for n in range(plain.count(name))}
+
+
+@pytest.mark.parametrize("page", [*PAGES, *REFERENCE], ids=lambda p: str(p.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", page.read_text()))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    wanted = defaultdict(set)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        wanted[page.parent / path if path else page].add(anchor)
+    for target, names in wanted.items():
+        assert target.exists()
+        if names := names - {""}:
+            assert names - anchors(target) == set(), target
 
 
 def test_the_operator_table_has_every_converter():

@@ -54,9 +54,11 @@ class Model:
 
     @property
     def manifest(self) -> Manifest:
-        """What the library records about itself, such as its target and its open sizes.
+        """What the library records about itself.
 
-        Its fields are not part of the public interface.
+        Its `target` is the name of the code that runs, `features` lists the CPU's extensions which
+        that needs, and `parameters` has the id, key, dtype and shape of each constant that
+        `parameter` can give.
         """
         return self._artifact.manifest
 

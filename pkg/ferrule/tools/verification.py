@@ -49,7 +49,12 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class Verdict:
-    """For each output, its largest error over its largest value. `mismatch` is None if all pass."""
+    """The result of comparing a build with an oracle.
+
+    Attributes:
+        errors: For each output, by name, its largest error divided by its largest value.
+        mismatch: Where the build first goes wrong, or None if every output is within tolerance.
+    """
 
     errors: Mapping[str, float]
     mismatch: Mismatch | None

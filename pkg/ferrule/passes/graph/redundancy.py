@@ -26,7 +26,7 @@ from ferrule.passes.graph.attribution import shared_span
 
 
 def eliminate_common_subexpressions(module: Module) -> Module:
-    """Makes equal pure values one. It names the source nodes of all that it stands for."""
+    """Merges pure calls that compute the same value. The one that stays has the spans of all."""
     impure = _impure_functions(module)
     return module.map(Function, lambda function: _merge_equal_values(function, impure))
 

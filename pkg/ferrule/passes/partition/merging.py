@@ -10,7 +10,7 @@ from ferrule.passes.partition.regions import Unit, offloaded_only, schedule
 
 
 def merge_regions(module: Module) -> Module:
-    """Merges regions until any two of one backend, if they were one, would need their own result.
+    """Merges each backend's regions as far as is possible without making a cycle.
 
     A region's level is the most times that a path to it leaves its backend. No path leaves and
     comes back on one level, so each level can be one region, and there is always such a path from

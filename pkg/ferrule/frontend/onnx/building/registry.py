@@ -103,17 +103,20 @@ def converter(
     rounds: bool = False,
     containers: bool = False,
 ) -> Callable[[F], F]:
-    """Registers a function as the meaning of an ONNX operator, from opset `since` on.
+    """Registers a function as the meaning of an ONNX operator.
 
-    Its positional parameters are the node's inputs, which are None where left out. Its keyword-only
-    parameters are the attributes, except that one named `outputs` gets the number of outputs. A
-    node with any other attribute is refused, so that none is ever ignored.
+    The function's positional parameters are the node's inputs, which are None where left out. Its
+    keyword-only parameters are the attributes, except that one named `outputs` gets the number of
+    outputs. A node with any other attribute is refused, so that none is ever ignored.
 
-    With `widened`, it gets narrow floats as `f32`, and its results are narrowed at the end.
-
-    A result that it casts to half precision may reach the next operator unrounded, unless `rounds`.
-
-    With `containers`, its inputs and results may be sequences and optionals.
+    Args:
+        op_type: The operator's name in ONNX.
+        since: The first opset that the function covers. It applies until that of a later one.
+        domain: The operator's domain. The default is ONNX's own.
+        widened: Whether narrow floats are given to it as `f32`, and its results narrowed again.
+        rounds: Whether a result that it casts to half precision must really be rounded. Otherwise
+            the next operator may get the unrounded value.
+        containers: Whether its inputs and results may be sequences and optionals.
     """
 
     def register(function: F) -> F:
