@@ -5,13 +5,16 @@ import functools
 import numpy as np
 
 from support.graphs import assert_close, draw
-from support.onnx_models import Graph, by_runtime
+from support.onnx_models import Graph, by_reference
 
 
 @functools.cache
 def every_kernel(*, integers=True):
-    """The model, its inputs in order, and what ONNX Runtime makes of them."""
-    g, random = Graph(), np.random.default_rng(0)
+    """The model, its inputs in order, and the right outputs.
+
+    ONNX Runtime is no oracle here, since its byte products saturate on a CPU without VNNI.
+    """
+    g, random = Graph(opset=19), np.random.default_rng(0)
     g.case("Conv", g.input(draw((1, 32, 16, 16))), draw((72, 32, 3, 3)) / 8, pads=[1] * 4)
     rows = g.input(draw((9, 300)))
     g.case("MatMul", rows, draw((300, 200), seed=1))
@@ -27,7 +30,7 @@ def every_kernel(*, integers=True):
         g.case("QuantizeLinear", rows, np.float32(0.03125), np.uint8(128))
     model = g.model()
     feed = {info.name: g.feeds[info.name] for info in model.graph.input}
-    return model, feed, by_runtime(model, feed)
+    return model, feed, by_reference(model, feed)
 
 
 def assert_all_close(results, expected):

@@ -35,6 +35,13 @@ def test_a_machine_without_a_compiler_is_told_what_to_install(monkeypatch, tmp_p
         Compiler.find()
 
 
+def test_a_gcc_that_is_too_old_for_vectors_is_named():
+    old = Compiler((*Compiler.find().command, "-U__clang__", "-U__GNUC__", "-D__GNUC__=8"))
+    old.check_builds_for(NAMED_TARGETS["portable"])
+    with pytest.raises(BuildError, match=r"needs GCC 9 or later, or Clang, but .* is GCC 8"):
+        old.check_builds_for(resolve_target("native", old))
+
+
 def test_targets_resolve_by_name():
     compiler, portable = Compiler.find(), NAMED_TARGETS["portable"]
     assert resolve_target("portable", compiler) is resolve_target(portable, compiler) is portable

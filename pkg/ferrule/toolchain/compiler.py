@@ -23,6 +23,8 @@ _ADVICE = (
     "Install GCC or Clang (`apt install gcc` on Debian and Ubuntu, `dnf install gcc` on Fedora), "
     "or set CC to one that is installed."
 )
+_OLDEST_GCC = 9
+"""The first with `__builtin_convertvector`, which all vector code uses."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,14 @@ class Compiler:
                 f"target {target.name!r} is for {target.arch}, but {shlex.join(self.command)} "
                 f"builds for {self.arch}: set CC to a cross compiler, such as "
                 f"{target.arch}-linux-gnu-gcc"
+            )
+        macros = self.macros(())
+        release = int(macros.get("__GNUC__", _OLDEST_GCC))
+        # Clang claims to be GCC 4.
+        if target.vector_bytes and release < _OLDEST_GCC and "__clang__" not in macros:
+            raise BuildError(
+                f"target {target.name!r} needs GCC {_OLDEST_GCC} or later, or Clang, but "
+                f"{shlex.join(self.command)} is GCC {release}: set CC to a newer compiler"
             )
 
 
