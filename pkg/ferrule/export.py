@@ -114,8 +114,7 @@ def export_c(
     # A backend's symbols start with the module's name.
     module, peak = module.replace(name=name), list[LiveTensor]()
     steps = list(pipeline.for_export(module, backends, threads=threads, heap=allocator))
-    planning = next(i for i, step in enumerate(steps) if step.__name__.startswith("plan_"))
-    steps.insert(planning, _measuring(peak, settings))
+    steps.insert(steps.index(pipeline.memory_planner(heap=allocator)), _measuring(peak, settings))
     in_float: list[FloatLayer] = []
     if is_quantized(module):
         steps.insert(steps.index(requantize_in_integers) + 1, _listing(in_float, cpu))

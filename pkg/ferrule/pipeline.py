@@ -88,7 +88,7 @@ _LOWERING: tuple[Pass, ...] = (
     simplify_graph,
     # The cost models below need a number for each open size.
     guess_sizes,
-    # Weights are packed by ordinary operators, which fold here if the weights are constant.
+    # Constant weights are packed here, to suit the kernel that is chosen.
     select_kernels,
     # After the products, whose panels a tied table is read from.
     select_lookups,
@@ -143,7 +143,10 @@ def for_library(module: Module, backends: Sequence[str | Backend] = ()) -> tuple
 
 
 def to_kernels(module: Module, backends: Sequence[str | Backend] = ()) -> tuple[Pass, ...]:
-    """Those before `BY_FUNCTION`. They leave fused functions, and loop functions that call them."""
+    """The passes before `BY_FUNCTION`.
+
+    They leave fused functions, and loop functions that call those.
+    """
     return for_library(module, backends)[: -len(BY_FUNCTION)]
 
 
@@ -160,11 +163,16 @@ def for_export(
         overwrite_inputs,
         fix_workers,
         *_LOOPS,
-        plan_memory if heap else plan_bounded_memory,
+        memory_planner(heap=heap),
         fix_workers,
         *_SPELLING,
         shorten_indices,
     )
+
+
+def memory_planner(*, heap: bool) -> Pass:
+    """The pass that places an export's buffers, with or without a heap for late sizes."""
+    return plan_memory if heap else plan_bounded_memory
 
 
 def partition(module: Module, backends: Sequence[str | Backend]) -> Module:

@@ -136,7 +136,7 @@ class RegionWriter:
         | A tuple of those | An array of `int64_t` |
         | A `float`, or a scalar operand | `float`, or the operand's type |
         """
-        parameters = ["void *state"] * self._has_state
+        parameters = ["void *state"] if self._has_state else []
         passed: list[Expr] = []
         constants: list[tuple[Buffer, PoolEntry]] = []
         arrays = []

@@ -124,7 +124,10 @@ class ModelSource:
 
     @property
     def is_saved(self) -> bool:
-        """By content. A damaged `.so` counts too, so that the loader says what is wrong."""
+        """Whether the file is a saved model, judged by its content.
+
+        A damaged `.so` counts too, so that the loader says what is wrong.
+        """
         if self.path.suffix == ".so":
             return True
         if not self.path.is_file():
@@ -161,7 +164,7 @@ class ModelSource:
             return compiler.compile(self.path, progress=report, **self.options())
 
     def expect_onnx(self) -> None:
-        """For a command that has no use for a saved model."""
+        """Refuses a saved model, for a command that needs the ONNX file."""
         if self.is_saved:
             raise click.UsageError(f"{str(self.path)!r} is already compiled; give an ONNX file")
 

@@ -40,5 +40,5 @@ class Offload:
             yield "declined", f"{', '.join(call.nodes) or call.op} ({reasons})"
         for name in self._backends:
             count = sum(region.backend == name for region in found.offloaded)
-            regions = f"{count} region{'s' * (count != 1)}"
+            regions = "1 region" if count == 1 else f"{count} regions"
             yield "backend", f"{name}: {found.share(name):.1%} of the FLOPs, in {regions}"

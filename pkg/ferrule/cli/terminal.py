@@ -111,7 +111,7 @@ def _bar(console: Console, first_stage: str, animate: bool) -> Iterator[_Report]
 
 
 def duration(seconds: float) -> str:
-    """In the unit that suits it."""
+    """A time as text, in the unit that suits it."""
     for unit, scale in (("us", 1e6), ("ms", 1e3)):
         if seconds * scale < 999.5:
             return f"{seconds * scale:.3g} {unit}"

@@ -17,7 +17,7 @@ from ferrule.codegen.syntax import c_string, c_type, declaration, table, wrapped
 from ferrule.ir import Block, LoopFunction, Store, Var, as_expr, buffer, index
 
 _LONGEST_MESSAGE = 1000
-"""Characters, so that a string stays within the 4,095 bytes that C99 promises."""
+"""The characters kept of a fault's text, so that it stays within C99's 4,095 bytes a string."""
 _DIMS = "const int64_t *dims"
 
 
@@ -32,7 +32,7 @@ class EntryPoints:
         self._check = f"{self._prefix}check_dims" if interface.symbols else None
 
     def run(self) -> list[str]:
-        """`main`, after the function that checks the bounds of its sizes."""
+        """The C of `run_model`, after that of the function which checks the bounds of its sizes."""
         interface = self._interface
         arguments = {**self._sizes, interface.arena: "memory"}
         for i, port in enumerate(interface.inputs + interface.outputs):
@@ -43,7 +43,10 @@ class EntryPoints:
         return [*self._bounds_check(), *self._define(interface.routine, arrays, arguments)]
 
     def plan(self) -> list[str]:
-        """Checks the sizes, and writes the arena's and each shape that is known before a run."""
+        """The C of `plan_model`, which checks the sizes, and gives the arena's and the outputs'.
+
+        It leaves out the outputs whose shapes depend on data.
+        """
         interface, main = self._interface, self._interface.routine
         known = (port.data for port in interface.outputs if port.found_shape is None)
         lets, sizes = computed(size for own in (interface.arena, *known) for size in own.shape)
@@ -62,7 +65,7 @@ class EntryPoints:
         return self._define(routine, arrays, {**self._sizes, planned: "sizes"})
 
     def life_cycle(self) -> list[str]:
-        """Sets up and tears down each outside file's state."""
+        """The C of `setup` and `teardown`, which make and release each outside file's state."""
         prototypes, forward, undo = [], [], list[str]()
         for number, unit in enumerate(self._linkage.units):
             if unit.setup:
@@ -92,7 +95,10 @@ class EntryPoints:
         ]
 
     def fault_text(self) -> list[str]:
-        """What each code means. The others must be written first, since they add codes."""
+        """The C of `fault_text`, which gives the message of an error code.
+
+        Call this last, since writing the other entry points adds codes.
+        """
         name, faults = f"{self._prefix}fault_text", self._interface.faults
         texts = ["no error", *(str(fault)[:_LONGEST_MESSAGE] for fault in faults)]
         return [

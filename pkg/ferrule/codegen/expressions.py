@@ -53,7 +53,7 @@ _HELPERS = frozenset({
 """The operators that the headers in `csrc` define as `<type>_<operator>`."""
 
 Spelled = tuple[str, int]
-"""Text, and how tightly it binds."""
+"""An expression's C, and the precedence of its outermost operator."""
 
 
 @dataclass
@@ -103,7 +103,7 @@ class Expressions:
         return self.name(var)
 
     def text(self, value: Expr, tightest: int = TERNARY, lanes: int = 1) -> str:
-        """`value`, fit to be the operand of something that binds so tightly and has `lanes`."""
+        """The C of `value` as an operand, with brackets or a splat to `lanes` if needed."""
         if value.lanes < lanes:
             value = machine.splat(value, lanes)
         self.needs.type(value.type)
@@ -236,7 +236,8 @@ class Expressions:
         if op is ew.select and args[0].lanes == 1:
             return self._ternary(args[0], *(machine.splat(arg, lanes) for arg in args[1:]))
         if dtype.is_float and lanes == 1 and (libm := op[LIBM]):
-            return f"{libm}{'f' * (dtype is f32)}({', '.join(map(self.text, args))})", ATOMIC
+            function = f"{libm}f" if dtype is f32 else libm
+            return f"{function}({', '.join(map(self.text, args))})", ATOMIC
         if op not in _HELPERS:
             raise UnsupportedError(f"{op.name} has no lowering for {dtype} (at {call.span})")
         type_ = ScalarType(dtype, max(arg.lanes for arg in args))
@@ -245,7 +246,7 @@ class Expressions:
     def _bitwise(self, call: Call) -> Spelled:
         logical = call.dtype is boolean and call.lanes == 1
         if call.op is ew.bitwise_not:
-            narrowed = f"({call.dtype.c_type})" * (call.lanes == 1 and not logical)
+            narrowed = f"({call.dtype.c_type})" if call.lanes == 1 and not logical else ""
             return f"{narrowed}{'!' if logical else '~'}{self.text(call.args[0], UNARY)}", UNARY
         sign = _BITWISE[call.op]
         if logical and sign != "^":

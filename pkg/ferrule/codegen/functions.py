@@ -57,7 +57,7 @@ class FunctionWriter:
     def prototype(self, tail: str = ";") -> list[str]:
         """The routine's declaration."""
         routine = self._routine
-        params = [CONTEXT] * routine.needs_context
+        params = [CONTEXT] if routine.needs_context else []
         params += map(self._parameter, (*routine.function.symbols, *routine.function.params))
         return wrapped(
             f"{'int' if routine.faults else 'void'} {routine.name}", params or ["void"], tail
@@ -138,7 +138,7 @@ class FunctionWriter:
         return self._invoke(name, args, 0 if routine.faults else None, indent)
 
     def _unused(self, variables: Iterable[Var], indent: str) -> list[str]:
-        """Marks those that only types mention, or nothing does."""
+        """Casts to void the variables that no statement reads, to avoid warnings."""
         return [f"{indent}(void){self.spell.name(v)};" for v in variables if v not in self._read]
 
     def _nested(self, block: Block, indent: str) -> list[str]:
@@ -239,8 +239,9 @@ class FunctionWriter:
     def _loop(self, loop: For, start: str, stop: str, indent: str) -> list[str]:
         with self._namer.scope():
             first, i = self._defined(loop.var), self.spell.place(loop.var)
+            is_unrolled = loop.schedule is Schedule.UNROLLED
             return [
-                *[f"{indent}FERRULE_UNROLL({stop})"] * (loop.schedule is Schedule.UNROLLED),
+                *([f"{indent}FERRULE_UNROLL({stop})"] if is_unrolled else []),
                 f"{indent}for ({first} = {start}; {i} < {stop}; {i}++) {{",
                 *self.block(loop.body, indent + _INDENT),
                 f"{indent}}}",
@@ -249,7 +250,9 @@ class FunctionWriter:
     def _call(self, call: Call, name: str, indent: str) -> list[str]:
         callee = self._linkage.routines[name]
         self.spell.needs.callees[name] = None
-        args = ["context"] * callee.needs_context + [self.spell.text(arg) for arg in call.args]
+        args = [self.spell.text(arg) for arg in call.args]
+        if callee.needs_context:
+            args.insert(0, "context")
         lines = comment(", ".join(map(str, call.span)), indent) if call.span else []
         offset = self._routine.codes[call] if callee.faults else None
         return lines + self._invoke(callee.name, args, offset, indent)

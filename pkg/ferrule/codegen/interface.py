@@ -76,7 +76,7 @@ class Signature:
 
     @classmethod
     def of(cls, m: Manifest) -> Self:
-        """That of a library."""
+        """The signature that a library's manifest records."""
         words = Vocabulary(m.strings, m.string_names, m.map_keys)
         return cls(m.inputs, m.outputs, m.symbols, m.late_outputs, m.state, m.is_random, words)
 

@@ -22,13 +22,13 @@ from ferrule.runtime.state import State
 from ferrule.target import Target
 
 _SHORTEST_UNIT = 150
-"""Lines. Starting the compiler takes about half as long as compiling this many."""
+"""The fewest lines in a C file. Starting the compiler takes half as long as compiling these."""
 _LONGEST_UNIT = 800
-"""Units grow with the model up to this, so that there are still enough of them for every CPU."""
+"""The lines at which a C file of a large model is full, so that every CPU has files to build."""
 _UNIT_LINES_PER_FUNCTION = 6
 
 _LONGEST_HOT_MAIN = 200
-"""Statements."""
+"""The most statements that `main` may have and still be optimised like a kernel."""
 _INCLUDES = ("ferrule_variant.h", "ferrule_gnu.h", "ferrule_scalar.h")
 
 
@@ -60,11 +60,11 @@ class LibraryWriter:
         self._writers: list[VariantWriter] = []
 
     def expect(self, variants: Sequence[Variant]) -> None:
-        """Says which will be written, in the order in which the library is to try them."""
+        """Announces the variants to be written, in the order in which the library will try them."""
         self._variants = variants
 
     def next_variant(self, module: Module) -> VariantWriter:
-        """The writer of the next one. The kernels of `module` may still be graphs."""
+        """The writer of the next variant. The kernels of `module` may still be graphs."""
         position = len(self._writers)
         if position:
             self._storage.start_variant()

@@ -26,7 +26,7 @@ from ferrule.ir import (
 )
 
 _PART = 400
-"""The nodes of IR at which a part is full. They make about 20 calls, or 150 lines."""
+"""How many nodes of IR fill one part of a long function: about 20 calls, or 150 lines."""
 _LONGEST_BLOCK = 2 * _PART
 _CALL_OF_A_PART = 8
 _DEFINITIONS = (Let, For, Allocate, AllocateConst)
@@ -56,7 +56,7 @@ class Parts:
 
     @classmethod
     def of(cls, function: LoopFunction) -> Self | None:
-        """None if the function is short, or has loops whose speed depends on staying whole."""
+        """The parts of a function, or None if it is short or has loops that must stay whole."""
         loops = (node for node in post_order(function.body, within=Stmt) if isinstance(node, For))
         if any(loop.schedule is not Schedule.SERIAL for loop in loops):
             return None
@@ -129,7 +129,7 @@ def _runs(items: list[_Weighed]) -> Iterator[tuple[Stmt, ...]]:
 
 
 def variables_read(root: Stmt) -> set[Expr]:
-    """Those whose values are needed, which one that only a type mentions isn't."""
+    """The variables whose values a block reads. One that only a type mentions is not read."""
     values = tuple(
         value
         for statement in post_order(root, within=Stmt)

@@ -47,7 +47,7 @@ class Program:
     link_flags: tuple[str, ...] = ()
     """Paths in these must be absolute, as the linker runs in a folder of its own."""
     fallbacks: tuple[Manifest, ...] = ()
-    """Those of the variants that are tried next, on a CPU that lacks one of the features."""
+    """The manifests of the variants that are tried next, on a CPU that lacks a feature."""
     aliases: tuple[str, ...] = ()
     """More names for `ferrule_functions`."""
 

@@ -152,7 +152,7 @@ def _may_be_panels(array: Array) -> bool:
 
 
 def _byte_sum(array: Array) -> int:
-    """Neither moving bytes nor padding with zeros changes it."""
+    """The sum of an array's bytes, which neither repacking nor padding with zeros changes."""
     return int(_bytes(array).sum(dtype=np.uint32))
 
 

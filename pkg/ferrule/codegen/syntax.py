@@ -84,7 +84,7 @@ def c_type(type_: Type) -> str:
     if isinstance(type_, ScalarType):
         return helper_prefix(type_) if type_.lanes > 1 else type_.dtype.c_type
     assert isinstance(type_, BufferType)
-    pointee, const = c_type(type_.element), "const " * (not type_.writable)
+    pointee, const = c_type(type_.element), "" if type_.writable else "const "
     return f"{pointee}{const}*" if pointee.endswith("*") else f"{const}{pointee} *"
 
 
@@ -92,8 +92,8 @@ def declaration(type_: Type, name: str, *, const: bool = False, restrict: bool =
     """Declares `name`."""
     spelled = c_type(type_)
     if spelled.endswith("*"):
-        return f"{spelled}{'restrict ' * restrict}{name}"
-    return f"{'const ' * const}{spelled} {name}"
+        return f"{spelled}restrict {name}" if restrict else f"{spelled}{name}"
+    return f"const {spelled} {name}" if const else f"{spelled} {name}"
 
 
 def c_literal(node: Literal) -> str:
@@ -101,11 +101,10 @@ def c_literal(node: Literal) -> str:
     dtype, value = node.dtype, node.value
     if dtype.is_float:
         if not math.isfinite(value):
-            text = "-" * (math.copysign(1, value) < 0) + (
-                "NAN" if math.isnan(value) else "INFINITY"
-            )
+            sign = "-" if math.copysign(1, value) < 0 else ""
+            text = sign + ("NAN" if math.isnan(value) else "INFINITY")
             return text if dtype is f32 else f"(double){text}"
-        return f"{dtype.numpy.type(value)!s}{'f' * (dtype is f32)}"
+        return f"{dtype.numpy.type(value)!s}{'f' if dtype is f32 else ''}"
     if dtype is boolean or abs(value) < 2**31:
         return str(int(value))
     if value == dtype.lowest:
@@ -137,7 +136,7 @@ def wrapped(head: str, items: list[str], tail: str, indent: str = "") -> list[st
         if position and len(lines[-1]) + len(text) + len(tail) + 2 > 100:
             lines.append(hanging + text)
         else:
-            lines[-1] += " " * bool(position) + text
+            lines[-1] += f" {text}" if position else text
     lines[-1] += f"){tail}"
     return lines
 

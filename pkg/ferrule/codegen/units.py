@@ -20,13 +20,13 @@ _VECTOR_MACROS = {
 def unit_text(
     linkage: Linkage, needs: Needs, includes: Sequence[str], definitions: Sequence[str]
 ) -> str:
-    """A C file: all that `definitions` need declared, and then them."""
+    """The text of a C file: the declarations that `definitions` need, and then those."""
     prototypes = [
         line
         for name in needs.callees
         for line in FunctionWriter(linkage, linkage.routines[name], needs).prototype()
     ]
-    own = [*includes, *["ferrule_vector.h"] * bool(needs.vectors)]
+    own = [*includes, "ferrule_vector.h"] if needs.vectors else includes
     sections = (
         [*(f'#include "{name}"' for name in own), *(f"#include <{h}>" for h in needs.headers)],
         _vector_definitions(list(needs.vectors.values())),

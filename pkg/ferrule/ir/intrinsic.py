@@ -95,7 +95,8 @@ def _several(gradients: Expr | tuple[Expr | None, ...] | None) -> tuple[Expr | N
 def check_arity(args: Sequence[object], expected: int) -> None:
     """Raises unless there are `expected` arguments."""
     if len(args) != expected:
-        raise IRError(f"expected {expected} argument{'s' * (expected != 1)}, got {len(args)}")
+        noun = "argument" if expected == 1 else "arguments"
+        raise IRError(f"expected {expected} {noun}, got {len(args)}")
 
 
 def common_dtype(args: Sequence[Expr]) -> DType:

@@ -58,7 +58,7 @@ def _function_text(name: str, function: Function | LoopFunction) -> str:
         out.depth += 1
         _write(out, function.body.body)
     else:
-        results = f" -> {out.value(function.result_names)}" * bool(function.result_names)
+        results = f" -> {out.value(function.result_names)}" if function.result_names else ""
         level = "fused" if function.fused else "graph"
         tags = {"backend": function.backend, "composite": function.composite}
         owner = "".join(f" {tag} {out.value(v)}" for tag, v in tags.items() if v is not None)
@@ -71,7 +71,8 @@ def _function_text(name: str, function: Function | LoopFunction) -> str:
 
 def _signature(out: ValuePrinter, function: Function | LoopFunction) -> str:
     symbols = ", ".join(out.binder(symbol, Symbol(symbol.name)) for symbol in function.symbols)
-    return f"[{symbols}]" * bool(symbols) + f"({', '.join(map(out.binder, function.params))})"
+    params = ", ".join(map(out.binder, function.params))
+    return f"[{symbols}]({params})" if symbols else f"({params})"
 
 
 def _write(out: ValuePrinter, statements: Iterable[Stmt]) -> None:
@@ -105,7 +106,7 @@ def _statement(out: ValuePrinter, node: Stmt) -> tuple[str, list[Block]]:
         case loop.Evaluate(value):
             return out.expression(value), []
         case loop.For(var, start, stop, body, schedule, lanes):
-            how = schedule.value + f"({lanes})" * (lanes is not None)
+            how = schedule.value if lanes is None else f"{schedule.value}({lanes})"
             bounds = f"{out.expression(start)}..{out.expression(stop)}"
             head = f"{how} for {out.binder(var, Var(var.name, INDEX))} in {bounds}"
             return head.removeprefix("serial "), [body]
@@ -117,7 +118,7 @@ def _statement(out: ValuePrinter, node: Stmt) -> tuple[str, list[Block]]:
         case loop.Allocate(buffer, storage):
             return f"{storage.value} {out.binder(buffer)}", []
         case loop.AllocateConst(buffer, data, body, annotations):
-            notes = f" with {out.value(annotations)}" * bool(annotations)
+            notes = f" with {out.value(annotations)}" if annotations else ""
             return f"const {out.binder(buffer)} = {data_text(data)}{notes}", [body]
         case loop.Check(condition, message):
             return f"check {out.expression(condition)}, {out.value(message)}", []

@@ -175,7 +175,7 @@ class ValuePrinter:
             case BufferType(element, shape, writable):
                 text = self.type(element)
                 text = f"({text})" if isinstance(element, BufferType) else text
-                return f"&{'mut ' * writable}{text}{self.shape(shape)}"
+                return f"&{'mut ' if writable else ''}{text}{self.shape(shape)}"
             case TupleType(fields):
                 return _tuple_text(list(map(self.type, fields)))
         return self.record(type_)
@@ -260,7 +260,7 @@ class ValuePrinter:
     def element(self, buffer: Expr, at: Expr, width: int = 1, count: Expr | None = None) -> str:
         """The text of a place in memory."""
         self.expression(buffer)
-        lanes = f" +: {width}" * (width != 1) + self._count(count)
+        lanes = ("" if width == 1 else f" +: {width}") + self._count(count)
         return f"{self._operand(buffer, _ATOMIC)}[{self.expression(at)}{lanes}]"
 
     def _count(self, count: Expr | None) -> str:
@@ -315,4 +315,4 @@ class ValuePrinter:
 
 
 def _tuple_text(items: list[str]) -> str:
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"

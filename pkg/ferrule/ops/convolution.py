@@ -51,7 +51,7 @@ class Conv(Windowed):
         return ew.equal(self.split(x.shape)[1], channels * self.groups) & divides
 
     def _mismatch(self, x: Expr, weight: Expr) -> str:
-        groups = f" in {self.groups} groups" * (self.groups != 1)
+        groups = "" if self.groups == 1 else f" in {self.groups} groups"
         return f"cannot convolve {show(x.shape)} with weights of {show(weight.shape)}{groups}"
 
     def requires(self, x: Expr, *weights: Expr) -> Requirements:

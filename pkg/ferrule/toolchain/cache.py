@@ -166,7 +166,10 @@ class Cache:
         return entry
 
     def _install(self, draft: Path, entry: Path) -> None:
-        """An intact entry that got there first stays, since its owner may be about to open it."""
+        """Moves a new entry into place, unless an intact one got there first.
+
+        That one stays, since its owner may be about to open it.
+        """
         if self._verify(entry):
             return
         try:
@@ -205,7 +208,7 @@ def _default_folder() -> str:
 
 
 def _checksum(path: Path) -> str:
-    """Guards against accidents only: no one else can write here."""
+    """A quick checksum, which only has to catch accidents, since no one else can write here."""
     checksum = 0
     with path.open("rb") as stream:
         while piece := stream.read(1 << 18):

@@ -28,7 +28,7 @@ from ferrule.toolchain.identity import lowering_digest
 __all__ = ["KernelLowering"]
 
 _SECONDS_FOR_A_HELPER = 4.0
-"""The work that makes one worth starting. Its imports take over a second."""
+"""The seconds of work that make a helper worth starting. Its imports take over a second."""
 _SECONDS_TO_JUDGE_BY = 0.5
 _MOST_HELPERS = 8
 _SERVE = "from ferrule.toolchain.kernels import serve; serve()"
@@ -97,7 +97,7 @@ class KernelLowering:
 
 
 def serve() -> None:
-    """A helper's whole life. It ends early if the compile that started it is gone."""
+    """The main function of a helper. It ends early if the compile that started it is gone."""
     parent = os.getppid()
     lowering, folder, kernels = pickle.load(sys.stdin.buffer)
     cache = Cache(folder)
@@ -107,7 +107,7 @@ def serve() -> None:
 
 
 def _without_spans(kernel: Function) -> Function:
-    """The same layer of another model must have the same key. A kernel's calls keep its spans."""
+    """A kernel without spans, so that the same layer of another model has the same cache key."""
 
     def visit(_: Node, node: Node) -> Node:
         return node.replace(span=None) if isinstance(node, Call) and node.span else node

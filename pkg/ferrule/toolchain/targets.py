@@ -15,7 +15,7 @@ Targets: TypeAlias = str | Target | Sequence[str | Target]
 
 
 def resolve_targets(targets: Targets, compiler: Compiler) -> list[Target]:
-    """Those that a name, a family's name or a list stands for, in the order to try them in."""
+    """The targets that a name, a family or a list stands for, in the order to try them in."""
     listed = list(targets) if isinstance(targets, list | tuple) else [targets]
     if not listed:
         raise InputError("the list of targets is empty")
@@ -37,7 +37,7 @@ def _members(name: object, compiler: Compiler) -> list[Target]:
 
 
 def _knows(compiler: Compiler, target: Target) -> bool:
-    """A compiler may be older than the newest members of a family."""
+    """Whether the compiler takes a target's flags. It may be older than a family's newest CPUs."""
     try:
         compiler.macros(exact_flags(target))
     except BuildError:

@@ -14,7 +14,7 @@ from ferrule.runtime.formats import WeightFile
 __all__ = ["MAX_LINKED_BYTES", "Blob"]
 
 MAX_LINKED_BYTES = (2 << 30) - (64 << 20)
-"""Code reaches its data by 32-bit offsets, and needs some of that range for itself."""
+"""The most weights that can be linked in. Code reaches its data by 32-bit offsets."""
 
 
 class Blob:

@@ -31,7 +31,7 @@ _RELIED_ON = frozenset({
     "avx2", "avx512bf16", "avx512bw", "avx512f", "avx512vnni", "avxvnni", "bf16", "dotprod", "dsp",
     "f16c", "fma", "mve", "neon", "simd128",
 })  # fmt: skip
-"""The features that kernels are chosen by. A C compiler may or may not use the others."""
+"""The features by which kernels are chosen, and which the exported C therefore tests for."""
 _CAN_BUILD_POOL = (
     "(defined(__linux__) || defined(__APPLE__) || defined(_WIN32)) && \\\n"
     "    defined(__GNUC__) && __STDC_VERSION__ >= 201112L"
@@ -51,7 +51,8 @@ class Folder:
         self._interface, self._libraries = Interface(linkage, state), dict[str, None]()
         self._kernels = self._kernel_file()
         self._needs = Needs(libraries=self._libraries)
-        self._states = len(linkage.units) * any(u.setup or u.teardown for u in linkage.units)
+        has_states = any(unit.setup or unit.teardown for unit in linkage.units)
+        self._states = len(linkage.units) if has_states else 0
         self._entry_points = self._write_entry_points()
         self.stack_bytes = stack_bytes(linkage, self._interface)
         # C has no array of no elements, and an empty arena would look like a failure.
@@ -72,7 +73,9 @@ class Folder:
     def command(self) -> str:
         """What builds the folder, given a `main`."""
         settings, units = self._settings, self.linkage.units
-        flags = [*settings.target.flags, *["-pthread"] * (settings.threads > 1)]
+        flags = list(settings.target.flags)
+        if settings.threads > 1:
+            flags.append("-pthread")
         flags += [flag for own in dict.fromkeys(unit.flags for unit in units) for flag in own]
         libraries = [flag for own in dict.fromkeys(u.link_flags for u in units) for flag in own]
         libraries += [f"-l{library}" for library in (*self._libraries, "m")]
@@ -111,31 +114,34 @@ class Folder:
 
     def _includes(self) -> list[str]:
         settings = self._settings
-        return [
-            f"{settings.name}_weights.h",
-            *["ferrule_context.h"] * self._uses_context,
-            *["ferrule_gnu.h"] * (not settings.target.is_portable),
-            _helpers(settings.target),
-        ]
+        headers = [f"{settings.name}_weights.h"]
+        if self._uses_context:
+            headers.append("ferrule_context.h")
+        if not settings.target.is_portable:
+            headers.append("ferrule_gnu.h")
+        return [*headers, _helpers(settings.target)]
 
     @property
     def _uses_context(self) -> bool:
         return self._interface.routine.needs_context or self._settings.threads > 1
 
     def _kernel_file(self) -> str:
-        """Apart from the entry point, so that no compiler adds up their frames by inlining them."""
+        """The C file of the kernels.
+
+        They are kept out of the entry point's file, since inlining would add up their stack frames.
+        """
         needs, lines = Needs(libraries=self._libraries), list[str]()
         for name, routine in self.linkage.routines.items():
             if name != MAIN:
                 definition = FunctionWriter(self.linkage, routine, needs).definition()
-                lines += [*[""] * bool(lines), *definition]
+                lines += ["", *definition] if lines else definition
         return unit_text(self.linkage, needs, self._includes(), lines)
 
     def _templates(self, blob: WeightFile) -> Templates:
         settings, linkage, interface = self._settings, self.linkage, self._interface
         name, target = settings.name, settings.target
         macros = FEATURE_MACROS.get(target.arch, {})
-        needed = [f"__{target.arch}__"] * (target.arch != "generic")
+        needed = [] if target.arch == "generic" else [f"__{target.arch}__"]
         needed += [macros[f] for f in sorted(target.features & _RELIED_ON) if f in macros]
         signature, codes = interface.signature(self._vocabulary), len(interface.faults)
         return Templates(
@@ -166,7 +172,7 @@ def _helpers(target: Target) -> str:
 
 
 def _example_elements(interface: Interface) -> list[int]:
-    """How many the example makes room for, in each input and output."""
+    """How many elements the example program makes room for, in each input and output."""
     sizes = {s: as_expr(example_size(s.low, s.high)) for s in interface.symbols}
 
     def elements(port: Port) -> int:

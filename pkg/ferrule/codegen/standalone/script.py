@@ -20,7 +20,10 @@ _PAGE = 1 << 16
 
 
 class Script:
-    """Each of its tables is a list of literals."""
+    """What the template of the JavaScript module needs.
+
+    Each of its tables is a list of literals.
+    """
 
     def __init__(self, entry: Entry, stream: StateEntry | None, settings: Settings) -> None:
         self._settings, ports = settings, stream or entry

@@ -22,15 +22,15 @@ from ferrule.ir import (
 
 _WORD = 8
 _FRAME = 256
-"""Saved registers, alignment, and the frame of a parallel loop's task."""
+"""The bytes allowed for saved registers, alignment, and the frame of a parallel loop's task."""
 _LEAVES = 512
-"""The entry point, and a function of libm or libc."""
+"""The bytes allowed for the entry point, and for a function of libm or libc."""
 _SPILLS = 2
-"""Unrolling keeps several copies of a value alive."""
+"""The margin for spilled registers, since unrolling keeps several copies of a value alive."""
 
 
 def stack_bytes(linkage: Linkage, interface: Interface) -> int:
-    """The deepest chain of calls, if no variable had a register or shared its place."""
+    """A bound on the stack: the deepest chain of calls, with a slot for every variable."""
     needs: dict[str, int] = {}
     for name, routine in linkage.routines.items():
         function = routine.function

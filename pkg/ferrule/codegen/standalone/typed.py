@@ -22,7 +22,7 @@ from ferrule.ir import f32, i64, literal
 from ferrule.runtime.formats import WEIGHTS_OFFSET, Description, WeightFile
 
 _FIRST_CODE_OF_A_HEADER = 1 << 30
-"""Above those of any library."""
+"""Where the error codes that a header adds start, which is above those of any library."""
 
 
 class Templates:

@@ -50,7 +50,7 @@ def array_files(linkage: Linkage, settings: Settings) -> dict[str, Iterable[str]
     """The lines of each file that defines arrays, which are made only as they are read."""
     files = itertools.groupby(linkage.offsets, lambda d: linkage.offsets[d] // _BYTES_IN_A_FILE)
     return {
-        f"{linkage.prefix}weights{f'_{number + 1}' * bool(number)}.c": _definitions(
+        f"{linkage.prefix}weights{f'_{number + 1}' if number else ''}.c": _definitions(
             linkage, settings, list(members)
         )
         for number, (_, members) in enumerate(files)
@@ -67,12 +67,12 @@ def _declarator(linkage: Linkage, data: PoolEntry) -> str:
 def _definitions(linkage: Linkage, settings: Settings, members: list[PoolEntry]) -> Iterator[str]:
     # A kernel may read bytes four at a time.
     alignment = WEIGHT_ALIGNMENT if has_caches(settings.target) or linkage.units else 8
-    attributes = [f"aligned({alignment})"] * (not settings.target.is_portable)
+    attributes = [] if settings.target.is_portable else [f"aligned({alignment})"]
     attributes += [f'section("{settings.section}")'] if settings.section else []
-    placed = f" __attribute__(({', '.join(attributes)}))" * bool(attributes)
+    placed = f" __attribute__(({', '.join(attributes)}))" if attributes else ""
     yield from (f'#include "{linkage.prefix}weights.h"', "", "#include <math.h>")
     for data in members:
-        braces = 1 + needs_bits(data)
+        braces = 2 if needs_bits(data) else 1
         yield from ("", f"{_declarator(linkage, data)}{placed} = {'{' * braces}")
         elements, each = _elements(data), 6 if data.type.dtype.bytes >= 4 else 12
         for start in range(0, len(elements), each):
@@ -89,7 +89,7 @@ def _elements(data: PoolEntry) -> list[str]:
 
 def _numbers(flat: Array, dtype: DType) -> list[str]:
     if dtype.is_float and np.isfinite(flat).all():
-        suffix = "f" * (dtype.bits == 32)
+        suffix = "f" if dtype.bits == 32 else ""
         return [text + suffix for text in flat.astype(str).tolist()]
     spelled = {value: c_literal(literal(value, dtype)) for value in np.unique(flat).tolist()}
     # 0.0 and -0.0 are one key.

@@ -25,6 +25,11 @@ _LONGEST_PLANAR_STEP = 4
 _WIDEST_PLANAR_WINDOW = 128
 
 
+def sized_label(name: str, window: Window) -> str:
+    """A kernel's label with the size of its window, such as `conv3x3`."""
+    return name + "x".join(map(str, window.sizes))
+
+
 def channels_last(rank: int) -> tuple[int, ...]:
     """The permutation from `[n, c, *spatial]` to `[n, *spatial, c]`."""
     return (0, *range(2, rank), 1)
@@ -68,7 +73,7 @@ class Windowed(Operator):
             yield amount >= 0, f"the padding {show(amount)} is negative"
 
     def label(self) -> str:
-        return self.op.name.removeprefix("packed_") + "x".join(map(str, self.window.sizes))
+        return sized_label(self.op.name, self.window)
 
     def prefers_layout(self, x: Expr, *weights: Expr) -> tuple[int, ...] | None:
         return None if self.channels_last else channels_last(x.rank)

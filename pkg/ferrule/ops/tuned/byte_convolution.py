@@ -18,7 +18,7 @@ from ferrule.kernels.window import Window
 from ferrule.ops.convolution import Conv
 from ferrule.ops.machinery.attributes import ACCESS, ROLES, Access
 from ferrule.ops.machinery.declaration import expect, operator
-from ferrule.ops.machinery.windows import Windowed
+from ferrule.ops.machinery.windows import Windowed, sized_label
 from ferrule.ops.tuned.integer import Centered, integer_layer, padding_byte
 from ferrule.ops.views import reshape, static
 from ferrule.target import Target
@@ -51,7 +51,7 @@ class ByteConv(Windowed):
         return size_of((2, *y.shape, self.window.taps, x.shape[-1] // packed.shape[0]))
 
     def label(self) -> str:
-        return "conv" + "x".join(map(str, self.window.sizes))
+        return sized_label("conv", self.window)
 
     def evaluate(self, x: Array, zero: Array, packed: Array) -> Array:
         groups, panels, _, width, _ = packed.shape

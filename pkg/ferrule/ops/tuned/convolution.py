@@ -39,7 +39,7 @@ from ferrule.ops.joining import pad
 from ferrule.ops.machinery.attributes import ACCESS, ROLES, Access
 from ferrule.ops.machinery.declaration import expect, operator
 from ferrule.ops.machinery.narrow import KEEPS_NARROW
-from ferrule.ops.machinery.windows import Windowed
+from ferrule.ops.machinery.windows import Windowed, sized_label
 from ferrule.ops.tuned.matmul import multiplies_bfloat16, product_dtype, unpacked, upgraded
 from ferrule.ops.tuned.panels import Panels
 from ferrule.ops.tuned.winograd import by_winograd
@@ -77,6 +77,9 @@ class ByteDepthwise(Windowed):
     """`Depthwise` of `x - zero` and weights that are bytes too, summed exactly in `sums`."""
 
     sums: DType
+
+    def label(self) -> str:
+        return sized_label("depthwise_conv", self.window)
 
     def infer(self, x: Expr, zero: Expr, weight: Expr) -> TensorType:
         fits = self.channels_last and weight.shape[:-1] == self.window.sizes and zero.rank == 0
@@ -118,6 +121,9 @@ class PackedConv(Windowed):
 
     tile: Tile
     filters: int
+
+    def label(self) -> str:
+        return sized_label("conv", self.window)
 
     def infer(self, x: Expr, packed: Expr, *excess: Expr) -> TensorType:
         fits = self.channels_last and packed.rank == 4 and packed.shape[-1] == self.tile.columns

@@ -139,7 +139,10 @@ class _Adjoints:
         self._namer = Namer(module.functions)
 
     def run_once(self, body: Expr) -> Expr:
-        """`body` with each differentiated loop's results taken from the run that saves states."""
+        """`body` without its own copy of each differentiated loop.
+
+        The loop's results are taken from the forward run that saves its states, so it runs once.
+        """
 
         def visit(old: Expr, new: Expr) -> Expr:
             if old not in self._loops:
@@ -167,7 +170,7 @@ class _Adjoints:
         return saving_states(loop, self._saving[name])
 
     def pull_back(self, seeds: Sequence[tuple[Expr, Expr]], params: Sequence[Var]) -> list[Expr]:
-        """The gradients of `params`, given some values, each with its own."""
+        """The gradients of `params`, given `seeds`, which are pairs of a value and its gradient."""
         order = post_order(tuple(value for value, _ in seeds), within=Expr)
         varying: set[Expr] = set(params)
         for node in order:
@@ -216,7 +219,10 @@ class _Adjoints:
         return unpack(call_function(name, self.functions[name], *args, sizes=sizes))
 
     def _adjoint_function(self, name: str, callee: Function, wanted: tuple[int, ...]) -> str:
-        """It also takes the results' gradients, and computes anew the values that it needs."""
+        """The name of the function that gives the gradients of `callee`'s `wanted` parameters.
+
+        It takes the callee's arguments and its results' gradients, and recomputes what it needs.
+        """
         if (name, wanted) not in self._names:
             definitions, body = split_body(callee.body)
             seeds = [(result, Var("gradient", result.type)) for result in unpack(body)]

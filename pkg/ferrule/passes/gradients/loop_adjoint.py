@@ -68,7 +68,7 @@ class LoopAdjoint:
     define: Define
 
     def gradients(self, given: Sequence[Expr], wanted: Sequence[int]) -> list[Expr]:
-        """Those of the arguments at the positions `wanted`, given those of the results."""
+        """The gradients of the arguments at the positions `wanted`, given those of the results."""
         attrs = self.forward.attrs
         assert isinstance(attrs, Repetition)
         assert attrs.count is not None

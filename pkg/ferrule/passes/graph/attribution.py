@@ -19,7 +19,10 @@ def mark_supporting_calls(module: Module) -> Module:
 
 
 def _share_of_work(call: Call) -> int:
-    """Of the calls that have one node in their spans, those with the highest share compute it."""
+    """Ranks a call: 2 for a product or a reduction, 0 for a view, and otherwise 1.
+
+    Of the calls whose spans have one node, those of the highest rank are said to compute it.
+    """
     return 2 if attribute(call, FLOPS) else 0 if attribute(call, VIEW) else 1
 
 

@@ -47,7 +47,7 @@ def select_kernels(module: Module) -> Module:
 
 
 def spell_out_quantization(module: Module) -> Module:
-    """What no kernel has taken narrow is folded if it is constant, and else becomes arithmetic."""
+    """Removes the quantisation that no kernel took: it is folded, or else written as arithmetic."""
 
     def run(function: Function) -> Function:
         if not any(widens(c) or attribute(c, SPELL_OUT) for c in tensor_calls(function.body)):

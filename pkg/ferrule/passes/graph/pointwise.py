@@ -19,10 +19,16 @@ from ferrule.passes.analysis.dataflow import attribute
 from ferrule.rewrite import PassContext, rule, used_once
 
 _FEWEST_CHANNELS_A_PART = 8
-"""With fewer on average, starting a loop for each part costs more than copying them."""
+"""The least mean width of a concatenation's parts for them to be read where they lie.
+
+With fewer channels, starting a loop for each part costs more than copying them.
+"""
 _MOST_PARTS = 16
 _FEWEST_PIXELS_A_FILTER = 4
-"""Scaling weights brings them from memory with no arithmetic to hide that."""
+"""How large an image must be, for each filter, for the weights to be scaled in its place.
+
+Scaling weights brings them from memory, with no arithmetic to hide that.
+"""
 
 
 def _pointwise(call: Call) -> tuple[Conv, Expr, Array] | None:
@@ -119,4 +125,4 @@ POINTWISE_RULES = (
     _read_parts_in_place,
     _scale_weights_instead,
 )
-"""They have a pointwise convolution read what its input would have been computed from."""
+"""Rules that let a 1x1 convolution read its input's sources, so that the input is not stored."""

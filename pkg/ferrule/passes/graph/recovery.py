@@ -21,7 +21,7 @@ def recover_composites(module: Module) -> Module:
 
 
 def _is_about(value: float, expected: float) -> bool:
-    """Exporters write these constants with six digits or more."""
+    """Whether a number is close to a constant, which exporters write with six digits or more."""
     return math.isclose(value, expected, rel_tol=1e-5)
 
 

@@ -55,7 +55,7 @@ def _is_pure(call: Call, impure: Collection[str]) -> bool:
 
 
 def _identity(value: Expr, impure: Collection[str]) -> Hashable:
-    """Equal for values that are, given that equal operands are one object already."""
+    """A key that two values share if they are equal, given that equal operands are one object."""
     match value:
         case Call(op, args, attrs) if _is_pure(value, impure):
             return StructuralKey((op, attrs)), args, defined_sizes(value)

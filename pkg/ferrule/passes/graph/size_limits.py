@@ -32,11 +32,11 @@ from ferrule.ir.sizes import DerivedSize
 T = TypeVar("T", float, Expr)
 
 MOST_ELEMENTS = 2**48
-"""In one tensor, counting an empty axis as 1. The arena's size and all offsets then fit `index`."""
+"""The most elements in a tensor, counting an empty axis as 1. All offsets then fit `index`."""
 
 _LARGEST_INDEX = 2.0**62
 _LARGEST_DERIVED = 2.0**52
-"""Far less, so that the sizes which follow from a checked one need no check of their own."""
+"""The limit on a derived size. It is low enough that sizes built on one need no check."""
 _ARITHMETIC = (ew.add, ew.subtract, ew.multiply)
 
 
@@ -90,7 +90,7 @@ def _too_large(type_: TensorType) -> str:
 
 
 def _ceiling(size: Expr, ceilings: dict[Expr, float]) -> float:
-    """The most that `_magnitude` can be, given the checks that `ceilings` stands for."""
+    """A bound on `_magnitude(size)`, given the bounds in `ceilings` that earlier checks ensure."""
 
     def known(node: Expr) -> float | None:
         match node:

@@ -72,7 +72,10 @@ class _Kernels:
         return self._callees[key]
 
     def _shared(self, hint: str, kernel: Function) -> str:
-        """Of equal kernels, the one that expects the largest sizes is kept, and so tuned for."""
+        """The name of the one function for all kernels that equal `kernel`.
+
+        The one that expects the largest sizes is kept, so the loops are tuned for it.
+        """
         if (key := StructuralKey(kernel)) not in self._names:
             self._names[key] = self._namer.fresh(hint)
         name = self._names[key]
@@ -136,7 +139,10 @@ def _with_own_results(body: Expr) -> Expr:
 
 
 def _outline(members: list[Call]) -> tuple[str, Function, list[Expr]]:
-    """The name and function of a group whose result is its last member, and what it is given."""
+    """Makes a fused function of `members`, the last of which is its result.
+
+    Gives a name for it, the function, and the arguments to call it with.
+    """
     inner: dict[Expr, Expr] = {}
     params: dict[Expr, Var] = {}
     for member in members:

@@ -54,7 +54,10 @@ def row_kernel(value: Expr) -> RowKernel | None:
 
 
 def _is_better_passed_by_row(value: Expr, layers: tuple[Call, Call]) -> bool:
-    """Whether an image would leave the cache, and outweighs what each of its rows would reread."""
+    """Whether the image between two layers should pass a row at a time.
+
+    It must be too large for the cache, and larger than the weights that each row would reread.
+    """
     image = estimate(size_of(value.shape[1:])) * value.dtype.bytes
     weights = sum(
         estimate(size_of(w.shape)) * w.dtype.bytes for layer in layers for w in layer.args[1:]
@@ -63,7 +66,10 @@ def _is_better_passed_by_row(value: Expr, layers: tuple[Call, Call]) -> bool:
 
 
 def _is_worth_bands(layer: Call, sliding: RowKernel) -> bool:
-    """Whether threads would repeat little of a window's input, or that input is far too large."""
+    """Whether a sliding window may have its input computed in bands of rows, which overlap.
+
+    The image must be tall enough for the overlap to cost little, or far too large for the cache.
+    """
     x = layer.args[0]
     image = estimate(size_of(x.shape[1:])) * x.dtype.bytes
     is_tall = estimate(layer.shape[1]) >= shortest_band(sliding.window)
@@ -106,9 +112,12 @@ class _Planner:
         self._depth: dict[Expr, int] = {}
         self._inlined: set[Expr] = set()
         self._producers = Counter[object]()
-        """How many calls are computed inside each kernel, by the start of their sites' paths."""
+        """For each kernel, how many producers have been fused into it so far."""
         self._roots: dict[Expr, Expr] = {}
-        """Each kernel whose epilogue moves no element, last first, with the end of that."""
+        """Maps a kernel to the last call of its epilogue, with the latest kernel first.
+
+        A kernel whose epilogue moves elements, as a transpose does, is left out.
+        """
 
     def plan(self) -> list[Call]:
         # Last first, so that a sum of two kernels' results goes to the one that runs second.
@@ -177,7 +186,11 @@ class _Planner:
         self._inlined.update(stored[i] for i in passed_by_row(list(map(step, stored))))
 
     def _claim_epilogue(self, kernel: Call) -> None:
-        """Follows users in order, and keeps them up to the last at which one value is live."""
+        """Chooses the calls that `kernel` does on each element before it stores it.
+
+        It follows the users in order, and stops at the last point where only one value is live. In
+        `t = conv(x); t * sigmoid(t)`, it can stop after `conv` or the product, but not between.
+        """
         frames: dict[Expr, Expr] = {kernel: kernel}
         pending: list[int] = []
         ends, newest = [kernel], kernel
@@ -210,7 +223,10 @@ class _Planner:
         return False
 
     def _frame(self, call: Call, frames: dict[Expr, Expr]) -> Expr | None:
-        """If `call` can join an epilogue, the member whose positions its own are the same as."""
+        """The member of an epilogue whose positions `call` would share, or None if it cannot join.
+
+        That is the kernel, or the latest view before `call`. A view that joins is its own frame.
+        """
         if call in self._sites or not is_pointwise(call):
             return None
         if not attribute(call, ELEMENTWISE):

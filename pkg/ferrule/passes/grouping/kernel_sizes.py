@@ -27,9 +27,9 @@ from ferrule.ir import (
 )
 
 _VISIBLE = (Expr, Type, Attrs)
-"""All but the definitions of derived sizes."""
+"""The classes to traverse so as not to enter the definitions of derived sizes."""
 _LARGEST_USEFUL_BOUND = 64
-"""A higher one simplifies no loop, and would only keep kernels apart."""
+"""The highest bound that a kernel's symbol keeps. A higher one would only keep kernels apart."""
 
 
 def over_own_sizes(group: Function) -> tuple[Function, list[Expr]]:
@@ -121,7 +121,7 @@ def _axes(value: Expr) -> list[Expr]:
 
 
 def _factors(group: Function) -> Iterator[Expr]:
-    """Those of every index that a type, an attribute or a scalar operand holds."""
+    """The factors of every index that a type, an attribute or a scalar operand of `group` holds."""
     seen, pending = set[Node](), list[Node]((group.body, *reversed(group.params)))
     while pending:
         if (node := pending.pop()) in seen:

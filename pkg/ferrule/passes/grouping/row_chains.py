@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 _LONGEST_CHAIN = 6
-"""A chain is one kernel, which layers of the same shape elsewhere cannot share."""
+"""The most layers in a chain. It is one kernel, which like layers elsewhere cannot share."""
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,10 @@ from ferrule.passes.analysis.dataflow import attribute, tensor_calls
 from ferrule.passes.grouping.fusion_plan import has_kernel
 
 _SIZE_CLASSES = (1024, 4096, 16384)
-"""The elements between which an elementwise kernel shares its work among threads in one way."""
+"""Boundaries of size, in elements, that merged elementwise kernels may not straddle.
+
+Kernels on the two sides of one share their work among threads in different ways.
+"""
 _TAKE_ANY_SCALAR = frozenset(
     {ew.add, ew.subtract, ew.multiply, ew.equal, ew.not_equal, ew.less, ew.less_equal}
 )
@@ -118,7 +121,7 @@ def share_kernels(module: Module) -> Module:
 
 
 def _numbers(kernel: Function) -> _Numbers:
-    """Those that could be arguments."""
+    """The numbers in a kernel that could become its arguments."""
     calls = tensor_calls(kernel.body)
     # A module that was written by hand may have tuples inside a fused function.
     is_plain_graph = isinstance(kernel.body, Call) and all(
@@ -143,7 +146,10 @@ def _numbers(kernel: Function) -> _Numbers:
 
 
 def _free_sizes(kernel: Function) -> dict[_Slot, int]:
-    """The axes that run as one loop. If an input is one row, as a bias is, the last is not one."""
+    """The sizes of an elementwise kernel that could be arguments, since they run as one loop.
+
+    If an input is a single row, as a bias is, the last axis must stay fixed.
+    """
     shape = kernel.body.shape
     stretched = [p.shape for p in kernel.params if not structural_equal(p.shape, shape)]
     if any(size != 1 for sizes in stretched for size in sizes[:-1]):
@@ -160,7 +166,7 @@ def _is_input(value: Expr) -> bool:
 
 
 def _family(kernel: Function, numbers: _Numbers) -> object:
-    """What is equal for kernels that can be merged."""
+    """A key that two kernels share if they can be merged."""
     unknowns = {
         slot: Symbol("size") if isinstance(number, int) else tensor("scalar", number.dtype, ())
         for slot, number in numbers.items()

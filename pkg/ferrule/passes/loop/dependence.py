@@ -48,7 +48,7 @@ from ferrule.ir.sizes import DerivedSize
 
 _MOST_POINTS = 1 << 16
 _MOST_WITH_INNER_LOOPS = 64
-"""Iterations of the loop that is checked, to leave points for the loops inside it."""
+"""How many iterations of the checked loop are sampled, if its inner loops need samples too."""
 _AT_ONCE = (Schedule.PARALLEL, Schedule.VECTORIZED)
 
 
@@ -83,7 +83,9 @@ def with_safe_schedules(function: LoopFunction) -> LoopFunction:
 
 @dataclass
 class _Points:
-    """Some of the times at which a statement runs. What depends on data is None.
+    """A sample of the executions of a statement, with an array entry for each point.
+
+    A value that depends on data is None.
 
     Attributes:
         iteration: At each, the variable of the loop that is checked.
@@ -105,7 +107,7 @@ class _Points:
         return self.taken(np.arange(len(self.iteration))[len(self.iteration) // 2 :][:1])
 
     def inside(self, loop: For, most: int) -> _Points:
-        """The points of a loop's body: at most so many for each of these, from both its ends."""
+        """The points of a loop's body: up to `most` iterations for each point, from both ends."""
         start, stop = self.value(loop.start), self.value(loop.stop)
         if start is None or stop is None:  # A few iterations stand for however many there are.
             start = np.zeros_like(self.iteration) if start is None else start
@@ -134,7 +136,7 @@ class _Points:
         return address, np.zeros_like(self.iteration)
 
     def place(self, buffer: Expr, index: Expr) -> tuple[Expr, Array | None]:
-        """The same for an element."""
+        """The buffer that an element is in, and its offset there in bytes."""
         assert isinstance(buffer.type, BufferType)
         (base, start), at, element = self.pointer(buffer), self.value(index), buffer.type.element
         size = element.dtype.bytes * element.lanes if isinstance(element, ScalarType) else 8
@@ -179,7 +181,7 @@ class _Access:
 
 
 class _Accesses:
-    """All those of a loop's body, by buffer, except to the buffers that it allocates itself."""
+    """The accesses of a loop's body, by buffer, except to those that it allocates itself."""
 
     def __init__(self, loop: For, outer: _Points) -> None:
         self.by_buffer: dict[Expr, list[_Access]] = defaultdict(list)

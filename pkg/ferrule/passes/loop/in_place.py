@@ -33,7 +33,7 @@ from ferrule.target.embedded import is_microcontroller
 
 
 def overwrite_inputs(module: Module) -> Module:
-    """On a microcontroller, a residual sum takes the memory of its shortcut, and so on.
+    """On a microcontroller, lets a kernel such as a residual sum overwrite an input.
 
     Kernels write each element once. So an input may be the result too, if each of its elements is
     read only by the statement that writes the element at the same index.

@@ -21,7 +21,7 @@ from ferrule.rewrite import PassContext, rewrite, rule
 
 @rule(Call)
 def _by_lane(call: Call) -> Expr | None:
-    """Kernels and lowerings give vectors to operators without asking whether they take them."""
+    """Runs a call lane by lane, if it was given vectors that its operator does not take."""
     if call.lanes == 1 or not attribute(call, ELEMENTWISE):
         return None
     if attribute(call, VECTORIZABLE)(call.args[-1].dtype):

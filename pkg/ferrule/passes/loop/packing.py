@@ -16,7 +16,7 @@ from ferrule.ir import Array, Dim, Expr, as_expr, post_order
 from ferrule.ir import elementwise as ew
 
 _LONGEST_UNNAMED = 24
-"""In nodes."""
+"""The most nodes in a size's expression before it is given a name."""
 _MOST_COMPARED = 4
 """A size that one of the few largest is not sure to exceed is left for the run to compare."""
 
@@ -101,7 +101,7 @@ def pack(requests: Sequence[Request]) -> tuple[dict[Request, Place], Dim]:
 
 
 def _tops(spans: Mapping[Request, range], everyone: Iterable[Request]) -> Array:
-    """Where the highest live block ends, at each step of `everyone`."""
+    """For each step of the requests in `everyone`, the end of the highest block that is live."""
     tops = _by_step(everyone, max((span.stop for span in spans.values()), default=0))
     for request, span in spans.items():
         tops[request.live] = np.maximum(tops[request.live], span.stop)
@@ -117,13 +117,16 @@ def _largest(sizes: Iterable[Dim]) -> Dim:
 
 
 def _short(name: str, size: Dim) -> Dim:
-    """A long size gets a name, so that the next one to build on it is no longer."""
+    """`size`, under a name if it is long, so that the sizes built on it stay short."""
     is_long = isinstance(size, Expr) and len(post_order(size, within=Expr)) > _LONGEST_UNNAMED
     return derived_size(name, as_expr(size)) if is_long else size
 
 
 def _families(requests: Iterable[Request]) -> dict[Request, tuple[Dim, dict[Request, range]]]:
-    """For each family as a whole, the open size that it shares and its members' multiples."""
+    """Groups requests whose sizes are multiples of one open size, and packs each group.
+
+    Maps a request for each whole group to that unit, and to the range of units of each member.
+    """
     analyzer, by_unit = Analyzer(), defaultdict[StructuralKey, dict[Request, int]](dict)
     for request in requests:
         factor = analyzer.common_factor(request.size)
@@ -138,7 +141,7 @@ def _families(requests: Iterable[Request]) -> dict[Request, tuple[Dim, dict[Requ
 
 
 def _pack_fixed(sizes: Mapping[Request, int]) -> dict[Request, range]:
-    """Each goes into the lowest gap that holds it. No one order is best, so three are tried."""
+    """Packs blocks of fixed size by first fit, in whichever of three orders takes least room."""
     if len(sizes) <= 1:
         return {request: range(size) for request, size in sizes.items()}
     load = _by_step(sizes, sum(sizes.values()))
@@ -176,7 +179,7 @@ def _first_fit(sizes: Mapping[Request, int]) -> dict[Request, range]:
 
 
 def _by_step(requests: Iterable[Request], most: int) -> Array:
-    """A zero for each step, which has room to count up to `most`."""
+    """An array with a zero for each step, of a dtype that can count up to `most`."""
     return np.zeros(max((request.last for request in requests), default=0) + 1, _dtype_for(most))
 
 

@@ -24,7 +24,7 @@ from ferrule.ir import (
 from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import TRACE, Named
 from ferrule.ops.control import Branches, Repetition
-from ferrule.passes.lower.sizes import Found, Stored
+from ferrule.passes.lower.sizes import DefinedSizes, Stored
 
 Inline: TypeAlias = Callable[[GlobalVar, Sequence[Stored], Sequence[Stored | None]], list[Stored]]
 """Emits a function's statements, given its arguments and a place for any of its results."""
@@ -40,9 +40,12 @@ def lower_branch(
     attrs: Branches,
     args: Sequence[Stored],
     places: Sequence[Stored],
-    found: Found,
+    found: DefinedSizes,
 ) -> None:
-    """A result whose size the branch itself finds is computed apart, and then copied."""
+    """Emits an `if` whose two sides write their results to `places`.
+
+    A result whose size only the branch finds is computed elsewhere, and then copied.
+    """
 
     def take(function: GlobalVar) -> None:
         results = inline(function, args[1:], places)
@@ -63,9 +66,12 @@ def lower_loop(
     attrs: Repetition,
     args: Sequence[Stored],
     places: Sequence[Stored],
-    found: Found,
+    found: DefinedSizes,
 ) -> None:
-    """A state lives in its result's place. The next is computed apart, while this one is read."""
+    """Emits a loop whose states and stacked outputs end up in `places`.
+
+    Each state lives there throughout. Its next value is computed elsewhere, and then copied.
+    """
     states, stacks = places[: attrs.states], places[attrs.states :]
 
     def update(values: Sequence[Stored]) -> None:
@@ -108,7 +114,7 @@ def _row(stack: Stored, step: Expr) -> Stored:
     return stack.part(step, TensorType(stack.type.dtype, stack.type.shape[1:]))
 
 
-def _append(b: Builder, stack: Stored, row: Stored, step: Expr, found: Found) -> None:
+def _append(b: Builder, stack: Stored, row: Stored, step: Expr, found: DefinedSizes) -> None:
     for size, actual in zip(stack.type.shape[1:], row.type.shape, strict=True):
         if isinstance(size, Symbol) and size in found.variables:
             unchanged = ew.equal(step, 0) | ew.equal(found.variables[size][()], actual)
@@ -117,7 +123,7 @@ def _append(b: Builder, stack: Stored, row: Stored, step: Expr, found: Found) ->
     found.record(stack.type.shape, (step + 1, *row.type.shape))
 
 
-def _extend(b: Builder, vector: Stored, more: Stored, found: Found) -> None:
+def _extend(b: Builder, vector: Stored, more: Stored, found: DefinedSizes) -> None:
     (length,) = found.current(vector.type).shape
     vector.fill_from(b, more, length)
     found.record(vector.type.shape, (length + more.type.shape[0],))

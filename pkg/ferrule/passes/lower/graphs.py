@@ -43,7 +43,15 @@ from ferrule.passes.analysis.dataflow import (
 from ferrule.passes.grouping.fusion import storage_of
 from ferrule.passes.lower.control import lower_branch, lower_loop
 from ferrule.passes.lower.cost import kernel_cost
-from ferrule.passes.lower.sizes import Found, Stored, bytes_of, define, hand_over, mentions, reserve
+from ferrule.passes.lower.sizes import (
+    DefinedSizes,
+    Stored,
+    bytes_of,
+    define,
+    hand_over,
+    mentions,
+    reserve,
+)
 
 _Slot = tuple[Expr, int]
 """A value that owns memory, and which of its results is meant."""
@@ -141,7 +149,7 @@ class _Lowering:
 
     def _call(self, call: Call) -> None:
         b, attrs, late = self._b, call.attrs, defined_sizes(call)
-        found = Found(b, late)
+        found = DefinedSizes(b, late)
         places = [self._place(call, position, y, found) for position, y in enumerate(unpack(call))]
         sizes, tensors = split_arguments(call.args)
         inline = functools.partial(self._inline, sizes)
@@ -163,13 +171,13 @@ class _Lowering:
         for position, place in enumerate(places):
             self._buffers[call, position] = place.data
 
-    def _place(self, call: Call, position: int, result: Expr, found: Found) -> Stored:
+    def _place(self, call: Call, position: int, result: Expr, found: DefinedSizes) -> Stored:
         type_ = TensorType(result.dtype, result.shape)
         if (call, position) in self._buffers:
             return Stored(self._buffers[call, position], type_)
         if mentions(type_, found.variables):
             return found.growing(type_)
-        name = call.op.name.removeprefix("byte_").partition("_")[0]
+        name = call.op.name.partition("_")[0]
         return Stored(self._b.scratch(f"{name}_out", type_.dtype, *type_.shape), type_)
 
     def _roles(self, call: Call, count: int) -> list[str]:

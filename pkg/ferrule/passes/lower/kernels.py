@@ -136,7 +136,7 @@ class _Lowering:
         return call.replace(args=tuple(map(element, call.args)))
 
     def _with_epilogue(self, kernel: Call, end: Expr, output: Result) -> Result:
-        """Where `kernel` writes, so that all from it to `end` is done and goes to `output`."""
+        """A `Result` for `kernel` that applies the calls up to `end`, and fills `output`."""
         sources: dict[Call, Expr] = {}
         for call in tensor_calls(end):
             inside = [arg for arg in call.args if arg is kernel or arg in sources]

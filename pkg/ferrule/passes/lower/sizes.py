@@ -101,8 +101,8 @@ def define(b: Builder, symbol: Symbol, value: Expr) -> None:
     b.bind(symbol, value)
 
 
-class Found:
-    """The sizes that a call defines, held in variables while it runs."""
+class DefinedSizes:
+    """The data-dependent sizes that one call defines, held in variables while it runs."""
 
     def __init__(self, b: Builder, symbols: Sequence[Symbol]) -> None:
         self._b = b
@@ -121,7 +121,7 @@ class Found:
             self._b.store(variable, (), cast(Load(vector, as_expr(position)), index))
 
     def record(self, declared: Sequence[Dim], actual: Sequence[Dim]) -> None:
-        """Sets those of the `declared` sizes that are to be found."""
+        """Where a `declared` size is one of these, sets it to the `actual` size on that axis."""
         for size, value in zip(declared, actual, strict=True):
             if isinstance(size, Symbol) and size in self.variables:
                 self._b.store(self.variables[size], (), value)

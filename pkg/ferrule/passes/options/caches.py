@@ -34,8 +34,8 @@ from ferrule.ops.machinery.declaration import with_item
 from ferrule.ops.views import Restate, restate
 from ferrule.passes.analysis.dataflow import results_of
 
-Places = Mapping[int, int]
-"""For the position of each parameter that is state, that of the result which is its next value."""
+StatePairs = Mapping[int, int]
+"""Maps the position of each parameter that is state to that of the result with its next value."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Buffers:
         axes: By the position of each cache, the axis on which it grows, if any.
     """
 
-    def __init__(self, main: Function, places: Places) -> None:
+    def __init__(self, main: Function, places: StatePairs) -> None:
         self._main, self._known = main, set(main.symbols)
         self._fed = {n for i, x in enumerate(main.params) if i not in places for n in x.shape}
         self._lengths: dict[Dim, tuple[Dim, Symbol]] = {}
@@ -111,7 +111,7 @@ class Buffers:
         return True
 
     def next_shape(self, position: int) -> Shape:
-        """That of a cache after a step."""
+        """The shape of a cache after a step."""
         shape, axis = self._main.params[position].shape, self.axes[position]
         return shape if axis is None else with_item(shape, axis, self._lengths[shape[axis]][0])
 
@@ -166,7 +166,10 @@ def appending(
 
 
 def _only_adds(update: Update) -> list[Check]:
-    """An extension's length comes from another input, and a short one would overwrite the past."""
+    """The check that an extension keeps every cached row.
+
+    Its length comes from another input, and a short one would overwrite the past.
+    """
     if update.source is None or update.source.op is not Extend.op:
         return []
     old, new, _ = update.source.args
@@ -175,7 +178,7 @@ def _only_adds(update: Update) -> list[Check]:
     return [Check(whole, message, span=update.source.span)]
 
 
-def with_caches_in_place(main: Function, places: Places) -> tuple[Function, Buffers]:
+def with_caches_in_place(main: Function, places: StatePairs) -> tuple[Function, Buffers]:
     """Rewrites the state that `main` itself extends."""
     results, buffers = results_of(main), Buffers(main, places)
     updates = {}

@@ -39,7 +39,14 @@ from ferrule.ops.control import Branches, split_arguments, split_body, with_size
 from ferrule.ops.creation import Scalars, sizes_tensor
 from ferrule.ops.views import restate
 from ferrule.passes.analysis.dataflow import results_of, tensor_calls
-from ferrule.passes.options.caches import Buffers, Places, Update, appending, extension, unwrapped
+from ferrule.passes.options.caches import (
+    Buffers,
+    StatePairs,
+    Update,
+    appending,
+    extension,
+    unwrapped,
+)
 
 
 @dataclass(frozen=True)
@@ -90,7 +97,7 @@ class _Side:
         return appending(self.function.replace(params=params), views, updates)
 
 
-def as_merged_decoder(module: Module, main: Function, places: Places) -> MergedDecoder | None:
+def as_merged_decoder(module: Module, main: Function, places: StatePairs) -> MergedDecoder | None:
     """The module with all its state in place, if it is a merged decoder."""
     state = [main.params[i] for i in places]
     if (found := _the_branch(main, places)) is None:
@@ -141,7 +148,7 @@ def as_merged_decoder(module: Module, main: Function, places: Places) -> MergedD
     return MergedDecoder(module, buffers, kept, main.params.index(switch), resuming)
 
 
-def _the_branch(main: Function, places: Places) -> tuple[Call, dict[int, int]] | None:
+def _the_branch(main: Function, places: StatePairs) -> tuple[Call, dict[int, int]] | None:
     """The branch that alone reads and gives the state, and which of its results each tensor is."""
     items = {i: unwrapped(results_of(main)[position]) for i, position in places.items()}
     positions = {i: item.position for i, item in items.items() if isinstance(item, TupleItem)}
@@ -175,7 +182,7 @@ def _calling(
     buffers: Buffers,
     old: Call,
     args: tuple[Expr, ...],
-    places: Places,
+    places: StatePairs,
     positions: Mapping[int, int],
     switch: Expr,
 ) -> Function:

@@ -165,7 +165,7 @@ def _with_result(main: Function, position: int, value: Expr) -> Function:
 
 
 def _narrowed(main: Function, position: int, window: _Window) -> Function:
-    """Takes a window of one result, and of each value of which nothing needs more than that."""
+    """`main` with one result cut to `window`, and each value before it cut to what that needs."""
     result = results_of(main)[position]
     others = _with_result(main, position, pack(())).body
     whole, uses = set(post_order(others, within=Expr)), uses_of(result)

@@ -15,7 +15,7 @@ from ferrule.ir import elementwise as ew
 from ferrule.ops import Concat
 from ferrule.passes.analysis.dataflow import result_names, results_of, tensor_calls
 from ferrule.passes.options.binding import bind_params
-from ferrule.passes.options.caches import Places, unwrapped, with_caches_in_place
+from ferrule.passes.options.caches import StatePairs, unwrapped, with_caches_in_place
 from ferrule.passes.options.merged import as_merged_decoder
 from ferrule.passes.options.specialization import check_names
 from ferrule.runtime.state import State, StateSize, StateTensor
@@ -50,9 +50,9 @@ def no_state_found(module: Module) -> InputError:
     candidates = [
         f"{x.name!r}: {name!r}" for x in main.params for name, y in results if _could_feed(y, x)
     ]
-    shown = ", ".join(candidates[:_MOST_CANDIDATES]) + ", ..." * (
-        len(candidates) > _MOST_CANDIDATES
-    )
+    shown = ", ".join(candidates[:_MOST_CANDIDATES])
+    if len(candidates) > _MOST_CANDIDATES:
+        shown += ", ..."
     hint = f"The candidates are {shown}" if candidates else "No output has the type of an input"
     return InputError(
         "`state` is 'auto', but no input is named like a cache (past_key_values.0.key, with an "
@@ -95,9 +95,13 @@ def with_state(module: Module, pairs: Mapping[str, str]) -> tuple[Module, State]
 
 
 def _described(
-    main: Function, places: Places, axes: Mapping[int, int | None], kept: Collection[int]
+    main: Function, places: StatePairs, axes: Mapping[int, int | None], kept: Collection[int]
 ) -> State:
-    """The state of `main`, given each cache's axis, and those that only a first step writes."""
+    """What the runtime must know of the state of `main`.
+
+    `axes` has the axis on which each cache grows, and `kept` the caches that only a first step
+    writes.
+    """
     numbers: dict[Dim, int] = {symbol: i for i, symbol in enumerate(main.symbols)}
     first, results = _FirstSizes(main, places), results_of(main)
     tensors, sizes = [], dict[Dim, StateSize]()
@@ -149,7 +153,7 @@ def _check_start(size: Symbol, start: Dim) -> None:
 class _FirstSizes:
     """Says how long an open axis of the state is before the first step."""
 
-    def __init__(self, main: Function, places: Places) -> None:
+    def __init__(self, main: Function, places: StatePairs) -> None:
         fed = [x for i, x in enumerate(main.params) if i not in places]
         self._fed = [size for x in fed for size in x.shape if isinstance(size, Symbol)]
         self._batch = next((x.shape[0] for x in fed if x.rank), 1)

@@ -9,7 +9,7 @@ from ferrule.backends.discovery import resolve
 from ferrule.ir import Call, Function, GlobalVar, LoopFunction, Module
 from ferrule.ops.marks import FERRULE
 from ferrule.passes.analysis.dataflow import tensor_calls
-from ferrule.passes.partition.placement import Place, Placement, is_placeable
+from ferrule.passes.partition.placement import Placement, RegionId, is_placeable
 
 
 def annotate(module: Module, backends: Iterable[str | Backend]) -> Module:
@@ -24,7 +24,7 @@ def annotate(module: Module, backends: Iterable[str | Backend]) -> Module:
         places = dict(placement.places)
         for call in tensor_calls(placement.body):
             if call not in places and is_placeable(call):
-                places[call] = Place(_owner(call, chosen, functions), len(places))
+                places[call] = RegionId(_owner(call, chosen, functions), len(places))
         if len(places) == len(placement.places):
             return function
         return Placement(placement.body, places).write(function)

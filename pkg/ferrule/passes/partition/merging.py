@@ -5,7 +5,7 @@ from __future__ import annotations
 from ferrule.ir import Function, Module
 from ferrule.ops.marks import FERRULE
 from ferrule.passes.analysis.dataflow import predecessors
-from ferrule.passes.partition.placement import Place, Placement
+from ferrule.passes.partition.placement import Placement, RegionId
 from ferrule.passes.partition.regions import Unit, offloaded_only, schedule
 
 
@@ -30,7 +30,7 @@ def _merge(function: Function) -> Function:
     for backend in (*dict.fromkeys(place.backend for place in places.values()), FERRULE):
         units = {c: places.get(c, c) for c, p in given.places.items() if p.backend == backend}
         levels = _levels(schedule(Placement(given.body, places), before), set(units.values()))
-        places.update({call: Place(backend, levels[unit]) for call, unit in units.items()})
+        places.update({call: RegionId(backend, levels[unit]) for call, unit in units.items()})
     return Placement(given.body, places).write(function)
 
 

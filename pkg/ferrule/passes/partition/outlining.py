@@ -22,7 +22,7 @@ from ferrule.ir import (
 from ferrule.ir.names import Namer, identifier
 from ferrule.ir.spans import merge_spans
 from ferrule.passes.analysis.dataflow import predecessors
-from ferrule.passes.partition.placement import Place, Placement, region_numbers
+from ferrule.passes.partition.placement import Placement, RegionId, region_numbers
 from ferrule.passes.partition.regions import offloaded_only, regions_of, schedule
 
 
@@ -83,7 +83,7 @@ def _partition(
         return new[value]
 
     for unit in schedule(placement, predecessors(placement.body)):
-        if not isinstance(unit, Place):
+        if not isinstance(unit, RegionId):
             new[unit] = map_children(unit, rebuilt, within=Expr)
             continue
         region = regions[unit]

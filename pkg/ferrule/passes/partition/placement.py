@@ -35,8 +35,8 @@ from ferrule.passes.analysis.dataflow import attribute, defined_sizes, uses_of
 
 
 @dataclass(frozen=True)
-class Place:
-    """One region of one backend."""
+class RegionId:
+    """Names one region of one backend. The region that a call is in is called its place."""
 
     backend: str
     region: int
@@ -47,14 +47,14 @@ class Placement:
     """A function's body with no marks, and the place of each call that has been given one."""
 
     body: Expr
-    places: Mapping[Expr, Place]
+    places: Mapping[Expr, RegionId]
 
     @staticmethod
     def of(function: Function) -> Placement:
         """Reads the marks. Raises `IRError` if they are not balanced."""
         body = _with_plain_tuples(function.body)
         found = _Reader(body).places()
-        places: dict[Expr, Place] = {}
+        places: dict[Expr, RegionId] = {}
 
         def unmark(old: Expr, new: Expr) -> Expr:
             if old in found:
@@ -63,7 +63,7 @@ class Placement:
 
         return Placement(transform(body, unmark, within=Expr), places)
 
-    def place_of(self, value: Expr) -> Place | None:
+    def place_of(self, value: Expr) -> RegionId | None:
         """Where a value is computed. An item of a tuple goes with the call that gives the tuple."""
         return self.places.get(producer(value))
 
@@ -71,7 +71,7 @@ class Placement:
         """`function` with this body, and marks on each edge between two places."""
         marked: dict[Expr, Expr] = {}
         ends: dict[Expr, Expr] = {}
-        begins: dict[tuple[Expr, Place], Expr] = {}
+        begins: dict[tuple[Expr, RegionId], Expr] = {}
 
         def edge(value: Expr, user: Expr | None) -> Expr:
             source, sink = self.place_of(value), None if user is None else self.place_of(user)
@@ -127,7 +127,7 @@ def _mark_of(value: Expr) -> Mark | None:
     return value.attrs if isinstance(value, Call) and isinstance(value.attrs, Mark) else None
 
 
-def _mark(kind: type[Mark], place: Place, value: Expr, span: Span | None) -> Call:
+def _mark(kind: type[Mark], place: RegionId, value: Expr, span: Span | None) -> Call:
     return Call(kind.op, (value,), kind(place.backend, place.region), span=span)
 
 
@@ -179,18 +179,18 @@ class _Reader:
         """Values that depend on no input, and so may be in a region with no `compiler_begin`."""
         self._parents: dict[Hashable, Hashable] = {}
 
-    def places(self) -> dict[Expr, Place]:
+    def places(self) -> dict[Expr, RegionId]:
         for node in self._uses:
             self._visit(node)
         self._expect_outside(self._body)
         for node in reversed(self._rootless):
             self._adopt(node)
-        numbers, regions, places = region_numbers(), dict[Hashable, Place](), {}
+        numbers, regions, places = region_numbers(), dict[Hashable, RegionId](), {}
         for node in self._uses:
             if node in self._inside and is_placeable(node) and not _mark_of(node):
                 edge = self._inside[node]
                 if (root := self._root(edge)) not in regions:
-                    regions[root] = Place(edge.mark.backend, next(numbers[edge.mark.backend]))
+                    regions[root] = RegionId(edge.mark.backend, next(numbers[edge.mark.backend]))
                 places[node] = regions[root]
         return places
 
@@ -215,7 +215,7 @@ class _Reader:
 
     def _visit_mark(self, node: Expr, edge: _Edge, operands: list[Expr]) -> None:
         if edge.mark.region is not None:
-            self._parents[edge] = Place(edge.mark.backend, edge.mark.region)
+            self._parents[edge] = RegionId(edge.mark.backend, edge.mark.region)
         if isinstance(edge.mark, Begin):
             for operand in operands:
                 self._expect_outside(operand)

@@ -12,9 +12,9 @@ from ferrule.errors import IRError
 from ferrule.ir import Call, Constant, Expr, Function, ScalarType, post_order
 from ferrule.ops.marks import FERRULE
 from ferrule.passes.analysis.dataflow import predecessors
-from ferrule.passes.partition.placement import Place, Placement, producer
+from ferrule.passes.partition.placement import Placement, RegionId, producer
 
-Unit: TypeAlias = Place | Expr
+Unit: TypeAlias = RegionId | Expr
 """What runs as one: a backend's region, or a value that is in none."""
 
 
@@ -43,7 +43,7 @@ def find_regions(function: Function) -> list[Region]:
     placement = offloaded_only(Placement.of(function))
     regions = regions_of(placement)
     order = schedule(placement, predecessors(placement.body))
-    return [regions[unit] for unit in order if isinstance(unit, Place)]
+    return [regions[unit] for unit in order if isinstance(unit, RegionId)]
 
 
 def offloaded_only(placement: Placement) -> Placement:
@@ -52,11 +52,11 @@ def offloaded_only(placement: Placement) -> Placement:
     return Placement(placement.body, places)
 
 
-def regions_of(placement: Placement) -> dict[Place, Region]:
+def regions_of(placement: Placement) -> dict[RegionId, Region]:
     """The region at each place."""
     nodes = post_order(placement.body, within=Expr)
-    members: dict[Place, list[Expr]] = {}
-    inputs: dict[Place, dict[Expr, None]] = {place: {} for place in placement.places.values()}
+    members: dict[RegionId, list[Expr]] = {}
+    inputs: dict[RegionId, dict[Expr, None]] = {place: {} for place in placement.places.values()}
     escaping = {placement.body}
     for node in nodes:
         if place := placement.place_of(node):
@@ -83,7 +83,10 @@ def is_tensor(operand: Expr) -> bool:
 
 
 def schedule(placement: Placement, before: Mapping[Expr, Sequence[Expr]]) -> dict[Unit, list[Unit]]:
-    """Each unit, after and with those that it waits for. `before` is the same for single values."""
+    """The units in an order to run them in, each with the units that it waits for.
+
+    `before` gives, for each single value, the values that it waits for.
+    """
 
     def unit_of(value: Expr) -> Unit:
         return placement.place_of(value) or producer(value)
@@ -95,7 +98,7 @@ def schedule(placement: Placement, before: Mapping[Expr, Sequence[Expr]]) -> dic
     try:
         return {unit: waits[unit] for unit in graphlib.TopologicalSorter(waits).static_order()}
     except graphlib.CycleError as error:
-        place = next(unit for unit in error.args[1] if isinstance(unit, Place))
+        place = next(unit for unit in error.args[1] if isinstance(unit, RegionId))
         first = regions_of(placement)[place].calls[0]
         raise IRError(
             f"the region of {place.backend!r} that starts with {first.op.name} (at {first.span})"

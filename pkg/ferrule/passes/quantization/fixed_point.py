@@ -62,7 +62,7 @@ def requantize_in_integers(module: Module) -> Module:
 
 @dataclass(frozen=True)
 class _Grid:
-    """Signed levels: what a step is worth, the level of zero, and the range that is kept."""
+    """A quantisation to signed bytes: its scale, its zero point, and the levels that are kept."""
 
     step: float
     zero: int
@@ -70,7 +70,7 @@ class _Grid:
     high: int = 127
 
     def levels_of(self, values: Array) -> Array:
-        """As `quantize` finds them."""
+        """The level of each value, exactly as `quantize` would round it."""
         with np.errstate(all="ignore"):
             levels = Quantize().evaluate(
                 values.astype(np.float32), np.array(self.step, np.float32), np.int8([self.zero])
@@ -78,7 +78,7 @@ class _Grid:
         return np.asarray(np.clip(levels, self.low, self.high)).reshape(values.shape)
 
     def clamped(self, levels: Expr) -> Expr:
-        """Levels in `i32`, as bytes."""
+        """Clamps levels in `i32` to the kept range, and gives them as bytes."""
         return cast(self.narrowed(saturate(levels)), i8)
 
     def narrowed(self, levels: Expr) -> Expr:
@@ -96,7 +96,8 @@ def _integer_levels(call: Call) -> Expr | None:
         return None
     # Kernels take signed bytes. Most readers of unsigned ones undo the flip.
     is_unsigned = call.dtype is u8
-    levels = _levels(x, _Grid(step.item(), int(zero.item()) - 128 * is_unsigned), 0)
+    signed_zero = int(zero.item()) - 128 if is_unsigned else int(zero.item())
+    levels = _levels(x, _Grid(step.item(), signed_zero), 0)
     return flip_sign(levels) if levels is not None and is_unsigned else levels
 
 
@@ -113,7 +114,10 @@ def _levels(x: Expr, grid: _Grid, depth: int) -> Expr | None:
 
 
 def _by_operands(x: Call, grid: _Grid, depth: int) -> Expr | None:
-    """Quantising keeps order, so what only picks among its operands' elements can pick levels."""
+    """The levels of a call that only picks among its operands' elements, such as a maximum.
+
+    Quantising keeps order, so the call can pick among their levels instead.
+    """
     if x.op is relu:
         return _levels(
             x.args[0], replace(grid, low=min(max(grid.low, grid.zero), grid.high)), depth
@@ -154,7 +158,10 @@ def _by_table(x: Call, grid: _Grid, _: int) -> Expr | None:
 
 
 def _by_softmax(x: Call, grid: _Grid, _: int) -> Expr | None:
-    """Each exponential is looked up by how many steps its level is below the largest."""
+    """The levels of a softmax, from a table of exponentials.
+
+    Each is looked up by how many steps its input's level is below the largest.
+    """
     if not isinstance(x.attrs, Softmax) or x.attrs.log:
         return None
     form, axis, one = linear_form(x.args[0]), x.attrs.axis, 2**_EXPONENTIAL_BITS

@@ -26,13 +26,13 @@ class FloatLayer:
 
 
 def is_quantized(module: Module) -> bool:
-    """Whether any activation or weight is."""
+    """Whether any activation or weight of the module is quantised."""
     calls = (call for function in _graphs(module) for call in tensor_calls(function.body))
     return any(call.op in (Quantize.op, Dequantize.op) for call in calls)
 
 
 def float_layers(module: Module, *, only_products: bool) -> list[FloatLayer]:
-    """Those of a module in which all that can be has become integer."""
+    """The layers that still compute in floats, once all others have become integer."""
     found: dict[tuple[str, ...], str] = {}
     for function in _graphs(module):
         uses, results = uses_of(function.body), set(results_of(function))
@@ -56,7 +56,7 @@ def _computes_floats(call: Call) -> bool:
 
 
 def _reason(call: Call, users: Sequence[Expr], is_result: bool) -> str | None:
-    """None for a conversion that is there only because of a layer which has a reason itself."""
+    """Why `call` computes in floats, or None if it only converts for a layer that does."""
     if call.op is Dequantize.op:
         if call.args[0].dtype is i32:
             return "its integer sums are not quantised again with one constant scale"

@@ -25,7 +25,7 @@ _WORD = 2**31
 _DEEPEST_FORM = 8
 _MOST_FRACTION_BITS = 24
 _LARGEST_ERROR = 0.25
-"""In steps, before rounding. Anything below a half leaves a level within one of the exact."""
+"""The error allowed before rounding, in steps. Below a half, a level is within one of exact."""
 _NEGLIGIBLE = 2**-10
 
 
@@ -208,9 +208,9 @@ def _fraction_bits(form: Linear) -> int:
 
 
 def _exactly(form: Linear) -> Expr | None:
-    """Where all weights are short binary fractions, ties are common, and must go to the even side.
+    """Rounds `form` exactly, with ties to even, if all its weights are short binary fractions.
 
-    That is so in the mean of four cells, and in a model whose scales are powers of two.
+    Ties are then common, as in the mean of four cells, or where scales are powers of two.
     """
     arrays = (form.offset, *(term.weight for term in form.terms))
     for bits in range(_fraction_bits(form) + 1):
@@ -223,7 +223,10 @@ def _exactly(form: Linear) -> Expr | None:
 
 
 def _by_one_product(form: Linear) -> Expr | None:
-    """A layer's usual form: the bias is a whole number of the sum's units, and those are small."""
+    """Rounds `form` by one high multiplication, if it is a layer's usual scaled sum.
+
+    The scale must be under a half, and the offset a whole multiple of it.
+    """
     term, *others = form.terms
     if others or np.abs(term.weight).max() >= 0.49 or not term.weight.all():
         return None

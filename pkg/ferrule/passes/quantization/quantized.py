@@ -148,7 +148,10 @@ def _merge_scales(call: Call) -> Expr | None:
 
 @rule(Quantize.op)
 def _store_flipped(call: Call) -> Expr | None:
-    """Bytes are made with the sign that products take. Most readers then undo the flip."""
+    """Quantises to the sign of byte that the target multiplies, and then flips the sign back.
+
+    Most readers cancel that flip, so it costs nothing.
+    """
     x, scale, zero = call.args
     if call.dtype not in (i8, u8) or call.dtype is activation_bytes(PassContext.current().target):
         return None

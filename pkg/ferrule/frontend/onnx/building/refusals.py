@@ -84,4 +84,5 @@ class Refusals:
 
 def describe(reason: str, places: Sequence[str]) -> str:
     """One line for a reason and all that it applies to."""
-    return f"{places[0]}{f' and {len(places) - 1} more' * (len(places) > 1)}: {reason}"
+    others = f" and {len(places) - 1} more" if len(places) > 1 else ""
+    return f"{places[0]}{others}: {reason}"

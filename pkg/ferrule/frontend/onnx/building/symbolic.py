@@ -293,14 +293,6 @@ def known_data(value: Expr) -> Array | None:
     return value.array if isinstance(value, Constant) else None
 
 
-def data_of(value: Expr, role: str) -> Array:
-    """The data of a tensor that must be known at compile time."""
-    data = known_data(value)
-    if data is None:
-        raise UnsupportedError(f"its {role} must be constant{advice(value)}")
-    return data
-
-
 def rank_error(value: Expr, message: str) -> RankInputError:
     """The refusal of a `value` that decides a rank, with the inputs that could be fixed."""
     sources = _sources(value)
@@ -311,7 +303,9 @@ def rank_error(value: Expr, message: str) -> RankInputError:
 def advice(value: Expr) -> str:
     """What the user could fix for `value` to be known, as the end of a message."""
     if names := [repr(source.name) for source in _sources(value)]:
-        return f"; pass the input{'s' * (len(names) > 1)} {', '.join(names)} in `params`"
+        return (
+            f"; pass the {'inputs' if len(names) > 1 else 'input'} {', '.join(names)} in `params`"
+        )
     nodes = post_order(value)
     names = list(dict.fromkeys(repr(node.name) for node in nodes if isinstance(node, Symbol)))
     return f"; fix {', '.join(names)} in `dims`" if names else ""
