@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -12,7 +14,11 @@ from ferrule.cli.models import ModelSource, model_options
 from ferrule.cli.samples import input_options, open_with_inputs
 from ferrule.cli.terminal import duration, json_option, print_json, print_rows, printable, progress
 from ferrule.errors import FerruleError
+from ferrule.runtime import KernelProfile
 from ferrule.runtime.inputs import solve_symbols
+
+if TYPE_CHECKING:
+    from ferrule.tools.limits import Limits
 
 __all__ = ["profile_command"]
 
@@ -28,7 +34,7 @@ _NODES_SHOWN = 3
 @click.option(
     "--html",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Also write a page that shows what became of each node.",
+    help="Also write a page that shows where time and memory go, and what became of each node.",
 )
 @json_option
 def profile_command(
@@ -44,6 +50,7 @@ def profile_command(
     INPUTS are as for `ferrule run`. Without any, they are made up.
     """
     # The other commands must not pay for importing onnx and the passes.
+    from ferrule.tools.explorer.facts import Measurement  # noqa: PLC0415
     from ferrule.tools.explorer.page import Explorer  # noqa: PLC0415
     from ferrule.tools.limits import measure_limits  # noqa: PLC0415
 
@@ -51,7 +58,7 @@ def profile_command(
         source.expect_onnx()
         if html.exists() and html.samefile(source.path):
             raise click.UsageError(f"the page would overwrite the model {str(source.path)!r}")
-    explorer = Explorer(source.path) if html else None
+    explorer = Explorer(source.path, source.backends) if html else None
     with explorer.watching() if explorer else contextlib.nullcontext():
         model, feed = open_with_inputs(source, inputs, sizes)
     with progress("measuring", animate=False):
@@ -61,15 +68,18 @@ def profile_command(
         values = solve_symbols(model.manifest, [array.shape for array in feed.values()])
         solved = {s.name: value for s, value in zip(model.manifest.symbols, values, strict=True)}
         try:
-            page = explorer.page(kernels, limits, solved, model.threads)
+            page = explorer.page(Measurement(model, kernels, limits, solved))
             html.write_text(page, "utf-8", errors="replace")
         except OSError as error:
             raise FerruleError(f"cannot write {str(html)!r}: {error.strerror}") from error
     if as_json:
         rows = [asdict(kernel) | {"share_of_limit": limits.share(kernel)} for kernel in kernels]
         print_json({"threads": model.threads, "limits": asdict(limits), "kernels": rows})
-        return
+    else:
+        _print_table(kernels, limits, model.threads)
 
+
+def _print_table(kernels: Sequence[KernelProfile], limits: Limits, threads: int) -> None:
     total = sum(kernel.seconds for kernel in kernels)
     click.echo(
         f"{'time':>9} {'share':>6} {'GFLOP/s':>8} {'GB/s':>7} {'of limit':>8}  kernel (nodes)"
@@ -77,11 +87,15 @@ def profile_command(
     for kernel in sorted((k for k in kernels if k.seconds), key=lambda k: -k.seconds):
         more = len(kernel.nodes) - _NODES_SHOWN
         nodes = ", ".join(kernel.nodes[:_NODES_SHOWN]) + f" and {more} more" * (more > 0)
+        rate = f"{kernel.flops / kernel.seconds / 1e9:.1f}" if kernel.flops else "-"
+        trips = f" x {kernel.calls}" if kernel.calls > 1 else ""
         click.echo(
-            f"{duration(kernel.seconds):>9} {kernel.seconds / total:6.1%} "
-            f"{kernel.flops / kernel.seconds / 1e9:8.1f} "
+            f"{duration(kernel.seconds):>9} {kernel.seconds / total:6.1%} {rate:>8} "
             f"{kernel.bytes / kernel.seconds / 1e9:7.1f} "
-            f"{limits.share(kernel):8.0%}  {printable(f'{kernel.kernel} ({nodes})')}"
+            f"{limits.share(kernel):8.0%}  {printable(f'{kernel.kernel}{trips} ({nodes})')}"
         )
     most = f"{limits.flops / 1e9:.0f} GFLOP/s, and {limits.bytes / 1e9:.0f} GB/s from memory"
-    print_rows([("total", duration(total)), ("threads", model.threads), ("limits", most)])
+    summary = [("total", duration(total)), ("threads", str(threads)), ("limits", most)]
+    if any(limits.share(kernel) > 1 for kernel in kernels):
+        summary.append(("note", "data in cache, int8 and Winograd can each pass 100% of a limit"))
+    print_rows(summary)

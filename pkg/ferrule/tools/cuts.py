@@ -9,11 +9,11 @@ import onnx
 from ferrule.frontend.onnx.reading.ordering import names_read, topological_order
 
 
-def nested_nodes(node: onnx.NodeProto) -> Iterator[tuple[int, onnx.NodeProto]]:
-    """The nodes of a node's subgraphs at any depth, each with its position in its own graph."""
+def nested_nodes(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """The nodes of a node's subgraphs, at any depth."""
     for attribute in node.attribute:
-        for position, inner in enumerate(attribute.g.node):
-            yield position, inner
+        for inner in attribute.g.node:
+            yield inner
             yield from nested_nodes(inner)
 
 

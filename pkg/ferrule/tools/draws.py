@@ -36,7 +36,7 @@ def showing_draws(model: onnx.ModelProto) -> onnx.ModelProto:
     """`model`, with the results of its random nodes as its outputs."""
     nodes = model.graph.node
     called = [node for function in model.functions for node in function.node]
-    nested = [inner for node in (*nodes, *called) for _, inner in cuts.nested_nodes(node)]
+    nested = [inner for node in (*nodes, *called) for inner in cuts.nested_nodes(node)]
     for node in filter(_is_random, (*called, *nested)):
         raise UnsupportedError(
             f"no oracle can be given what {node.op_type} draws in a branch, a loop or a function"

@@ -73,15 +73,15 @@ def uses_heap(function: LoopFunction) -> bool:
     return any(isinstance(node, Call) and node.op is HEAP_BLOCK for node in post_order(function))
 
 
-def layout_of_main(module: Module, *, bounded: bool) -> tuple[Block, Layout]:
-    """The body of `main` in a module that is still to be planned, and where its memory will lie."""
+def layouts_of_main(module: Module, *, bounded: bool) -> tuple[Block, dict[Block, Layout]]:
+    """The body of `main` in a module that is still to be planned, and the layout of each block."""
     return _plan(module, None if bounded else itertools.count())[1][MAIN]
 
 
 def _plan(
     module: Module, blocks: Iterator[int] | None
-) -> tuple[Module, dict[str, tuple[Block, Layout]]]:
-    """The planned module, and the body that each function had, with its layout."""
+) -> tuple[Module, dict[str, tuple[Block, dict[Block, Layout]]]]:
+    """The planned module, and the body that each function had, with its blocks' layouts."""
     planned: dict[str, LoopFunction] = {}
     layouts = {}
     for name in module.callees_first(*([MAIN] if MAIN in module.functions else module.functions)):
@@ -91,7 +91,7 @@ def _plan(
             function = function.replace(body=without_heap(function.body))
         planner = _Planner(planned, function.symbols, blocks)
         size = planner.size_of_block(function.body)
-        layouts[name] = function.body, planner.layouts[function.body]
+        layouts[name] = function.body, planner.layouts
         arena = buffer("arena", u8, (size,), writable=True)
         params = (*function.params, arena) if size != 0 or name == MAIN else function.params
         planned[name] = function.replace(params=params, body=planner.place(function.body, arena, 0))

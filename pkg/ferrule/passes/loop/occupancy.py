@@ -4,14 +4,29 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ferrule.arith import estimate
-from ferrule.ir import Allocate, Call, Dim, Module, Node, Span, Stmt, Symbol, as_expr, transform
+from ferrule.core import children
+from ferrule.ir import (
+    Allocate,
+    Block,
+    Call,
+    Dim,
+    For,
+    Module,
+    Node,
+    Schedule,
+    Span,
+    Stmt,
+    Symbol,
+    as_expr,
+    transform,
+)
 from ferrule.ir.machine import WORKERS
 from ferrule.ir.sizes import DerivedSize
-from ferrule.passes.loop.memory import layout_of_main
+from ferrule.passes.loop.memory import layouts_of_main
 
 
 @dataclass(frozen=True)
@@ -19,7 +34,7 @@ class Tenant:
     """A tensor, or the scratch memory of a statement, in the arena of `main`.
 
     Attributes:
-        first: The position in `main` of the first statement that needs it.
+        first: The position in the `timeline` of `main` of the first statement that needs it.
         last: That of the last.
     """
 
@@ -52,18 +67,43 @@ def tenants(
         stored = statement.buffer
         return f"{stored.name}: {stored.dtype}{list(map(number, stored.shape))}"
 
-    block, layout = layout_of_main(module, bounded=bounded)
-    return [
-        Tenant(
-            describe(block.body[step]),
-            block.body[step].span,
-            number(layout.places[step].offset),
-            number(request.size),
-            request.first,
-            request.last,
-        )
-        for step, request in layout.requests.items()
-    ]
+    def inside(block: Block, base: int, start: int) -> Iterator[Tenant]:
+        layout = layouts[block]
+        starts = list(itertools.accumulate(map(_length, block.body), initial=start))
+        for step, request in layout.requests.items():
+            statement, offset = block.body[step], base + number(layout.places[step].offset)
+            first, last = starts[request.first], starts[min(request.last + 1, len(block.body))] - 1
+            inner = _serial_blocks(statement)
+            if not inner:
+                size = number(request.size)
+                yield Tenant(describe(statement), statement.span, offset, size, first, last)
+            for nested in inner:
+                yield from inside(nested, offset, first)
+                first += _length(nested)
+
+    body, layouts = layouts_of_main(module, bounded=bounded)
+    return list(inside(body, 0, 0))
+
+
+def timeline(statement: Stmt) -> Iterator[Stmt]:
+    """The statements in the order written, with each branch and serial loop opened up."""
+    if blocks := _serial_blocks(statement):
+        for block in blocks:
+            for inner in block.body:
+                yield from timeline(inner)
+    else:
+        yield statement
+
+
+def _length(statement: Stmt) -> int:
+    return sum(1 for _ in timeline(statement))
+
+
+def _serial_blocks(statement: Stmt) -> list[Block]:
+    """The blocks that take turns in a statement's memory. Those of threads lie side by side."""
+    if isinstance(statement, For) and statement.schedule is Schedule.PARALLEL:
+        return []
+    return [statement] if isinstance(statement, Block) else list(children(statement, Block))
 
 
 def fullest(everyone: Sequence[Tenant]) -> list[Tenant]:

@@ -50,23 +50,35 @@ class Report:
 
 def report(module: Module, backends: Iterable[str | Backend]) -> Report:
     """Describes a module that was partitioned for `backends`."""
-    chosen, functions = resolve(backends), module.functions
+    functions = module.functions
     offloaded: list[Offloaded] = []
     for name, region in region_functions(module).items():
         assert region.backend is not None
         steps, _ = steps_of(region, functions)
         work = sum(estimate(flops(call)) for step in steps for call in step.calls)
         offloaded.append(Offloaded(name, region.backend, _nodes(s.span for s in steps), work))
-    graphs = (f for f in functions.values() if isinstance(f, Function) and f.backend is None)
-    declined = (call for graph in graphs for call in _declined(graph.body, chosen))
+    declined = (
+        Declined(call.op.name, _nodes([call.span]), estimate(flops(call)), reasons)
+        for call, reasons in declined_calls(module, backends)
+    )
     return Report(tuple(offloaded), tuple(declined))
+
+
+def declined_calls(
+    module: Module, backends: Iterable[str | Backend]
+) -> Iterator[tuple[Call, dict[str, str]]]:
+    """Each call that a partition left to Ferrule, with the reason of each backend, by name."""
+    chosen = resolve(backends)
+    for function in module.functions.values():
+        if isinstance(function, Function) and function.backend is None:
+            yield from _declined(function.body, chosen)
 
 
 def _nodes(spans: Iterable[Span | None]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(str(place) for span in spans for place in span or ()))
 
 
-def _declined(body: Expr, backends: Sequence[Backend]) -> Iterator[Declined]:
+def _declined(body: Expr, backends: Sequence[Backend]) -> Iterator[tuple[Call, dict[str, str]]]:
     calls = [call for call in tensor_calls(body) if isinstance(call.op, Op)]
     matcher = Matcher(body)
     refusals = {
@@ -86,5 +98,4 @@ def _declined(body: Expr, backends: Sequence[Backend]) -> Iterator[Declined]:
 
     for call in calls:
         if is_placeable(call) or call.span is not None:
-            reasons = {backend.name: reason(call, backend) for backend in backends}
-            yield Declined(call.op.name, _nodes([call.span]), estimate(flops(call)), reasons)
+            yield call, {backend.name: reason(call, backend) for backend in backends}

@@ -3,90 +3,118 @@
 from __future__ import annotations
 
 import statistics
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import onnx
 
-from ferrule.frontend.onnx.reading.ordering import names_read
-from ferrule.frontend.onnx.reading.pytorch import node_span
+from ferrule.frontend.onnx.building.scopes import Scope, path_of
+from ferrule.frontend.onnx.reading.ordering import topological_order
 from ferrule.ir import NodeSpan, Span
-from ferrule.tools.cuts import nested_nodes
 
 
-@dataclass(frozen=True)
+@dataclass
 class Box:
-    """A node. `sources` are the boxes that it reads from."""
+    """A node of the source. Boxes refer to each other by their positions.
+
+    Attributes:
+        outputs: The names of the values that it gives.
+        sources: The boxes that it reads from.
+        parent: The loop or branch whose subgraph it is in.
+    """
 
     op: str
     name: str
-    row: int
-    column: float
-    sources: tuple[int, ...]
+    outputs: Sequence[str]
+    sources: Sequence[int]
+    parent: int | None = None
+    row: int = 0
+    column: float = 0
 
 
 class Drawing:
-    """A box for each node of the main graph but the constants. Subgraphs belong to their node."""
+    """A box for each node but the constants. A subgraph's nodes come just before their owner."""
 
     def __init__(self, graph: onnx.GraphProto) -> None:
-        shown = [(at, node) for at, node in enumerate(graph.node) if node.op_type != "Constant"]
-        producers = {name: box for box, (_, node) in enumerate(shown) for name in node.output}
-        sources = [
-            tuple(dict.fromkeys(producers[n] for n in sorted(names_read(node)) if n in producers))
-            for _, node in shown
-        ]
-        rows = _rows(sources)
-        columns = _columns(rows, sources)
-        self.boxes = [
-            Box(node.op_type, node.name or f"#{at}", rows[box], columns[box], sources[box])
-            for box, (at, node) in enumerate(shown)
-        ]
-        self._by_span: dict[Span, int] = {
-            node_span(inner, inner.name, position): box
-            for box, (_, node) in enumerate(shown)
-            for position, inner in nested_nodes(node)
-        }
-        self._by_span.update(
-            (node_span(node, node.name, at), box) for box, (at, node) in enumerate(shown)
-        )
-        self._by_caller = {
-            node.name or f"{node.op_type}#{at}": box for box, (at, node) in enumerate(shown)
-        }
+        self.boxes: list[Box] = []
+        self._by_span: dict[Span, int] = {}
+        self._by_path: dict[str, int] = {}
+        self._add_graph(graph, Scope({}), ChainMap(), fed_by=())
+        _place_in_rows(self.boxes)
+        _place_in_columns(self.boxes)
 
     def boxes_of(self, span: Iterable[Span] | None) -> list[int]:
         """The boxes that a span names."""
-        found = (self._by_span.get(place, self._caller(place)) for place in span or ())
-        return list(dict.fromkeys(box for box in found if box is not None))
+        return list(dict.fromkeys(box for p in span or () if (box := self._box_of(p)) is not None))
 
-    def _caller(self, place: Span) -> int | None:
-        """A node of an inlined function is named after its caller."""
-        name = place.name if isinstance(place, NodeSpan) else ""
-        while (name := name.rpartition("/")[0]) and name not in self._by_caller:
-            continue
-        return self._by_caller.get(name)
+    def _box_of(self, place: Span) -> int | None:
+        if place in self._by_span:
+            return self._by_span[place]
+        # A node of an inlined function is named after its caller, whose box stands for it.
+        path = place.name if isinstance(place, NodeSpan) else ""
+        while path and path not in self._by_path:
+            path = path.rpartition("/")[0]
+        return self._by_path.get(path)
+
+    def _add_graph(
+        self,
+        graph: onnx.GraphProto,
+        scope: Scope,
+        outer: ChainMap[str, Sequence[int]],
+        fed_by: Sequence[int],
+    ) -> list[int]:
+        """Adds a graph whose inputs come from the boxes `fed_by`. Gives those of its outputs."""
+        makers = outer.new_child({tensor.name: () for tensor in graph.initializer})
+        makers.update({tensor.values.name: () for tensor in graph.sparse_initializer})
+        makers.update({value.name: fed_by for value in graph.input})
+        for position in topological_order(graph.node, makers):
+            node = graph.node[position]
+            own = [] if node.op_type == "Constant" else [self._add(node, position, scope, makers)]
+            makers.update(dict.fromkeys(filter(None, node.output), own))
+        return [box for value in graph.output for box in makers.get(value.name, ())]
+
+    def _add(
+        self,
+        node: onnx.NodeProto,
+        position: int,
+        scope: Scope,
+        makers: ChainMap[str, Sequence[int]],
+    ) -> int:
+        span, first_inner = scope.span(node, position), len(self.boxes)
+        operands = [box for name in node.input for box in makers.get(name, ())]
+        results = [
+            box
+            for graph in node.attribute
+            if graph.HasField("g")
+            for box in self._add_graph(graph.g, scope.inside(span, graph.name), makers, operands)
+        ]
+        own = self._by_span[span] = self._by_path[path_of(span)] = len(self.boxes)
+        for inner in self.boxes[first_inner:]:
+            if inner.parent is None:
+                inner.parent = own
+        name, outputs = span.name or f"#{position}", list(filter(None, node.output))
+        self.boxes.append(Box(node.op_type, name, outputs, list(dict.fromkeys(operands + results))))
+        return own
 
 
-def _rows(sources: list[tuple[int, ...]]) -> list[int]:
+def _place_in_rows(boxes: Sequence[Box]) -> None:
     """Each box goes as low as its readers allow, so that side work stands beside its use."""
-    rows: list[int] = []
-    for own in sources:
-        rows.append(1 + max((rows[s] for s in own if s < len(rows)), default=-1))
+    for box in boxes:
+        box.row = 1 + max((boxes[source].row for source in box.sources), default=-1)
     lowest: dict[int, int] = {}
-    for box in reversed(range(len(sources))):
-        rows[box] = lowest.get(box, rows[box])
-        for source in sources[box]:
-            lowest[source] = min(lowest.get(source, rows[box]), rows[box] - 1)
-    return rows
+    for position, box in reversed(list(enumerate(boxes))):
+        box.row = lowest.get(position, box.row)
+        for source in box.sources:
+            lowest[source] = min(lowest.get(source, box.row), box.row - 1)
 
 
-def _columns(rows: list[int], sources: list[tuple[int, ...]]) -> dict[int, float]:
+def _place_in_columns(boxes: Sequence[Box]) -> None:
     """Each row is centred, and ordered by where its boxes' sources are."""
-    members = defaultdict(list)
-    for box, row in enumerate(rows):
-        members[row].append(box)
-    columns: dict[int, float] = {}
-    for _, boxes in sorted(members.items()):
-        boxes.sort(key=lambda b: statistics.fmean([columns.get(s, 0) for s in sources[b]] or [0]))
-        columns.update((box, place - (len(boxes) - 1) / 2) for place, box in enumerate(boxes))
-    return columns
+    rows = defaultdict(list)
+    for box in boxes:
+        rows[box.row].append(box)
+    for _, row in sorted(rows.items()):
+        row.sort(key=lambda box: statistics.fmean([boxes[s].column for s in box.sources] or [0]))
+        for place, box in enumerate(row):
+            box.column = place - (len(row) - 1) / 2

@@ -125,7 +125,7 @@ class GraphImporter:
         names = [attribute.name for attribute in node.attribute]
         if convert := find_converter(domain_of(node.domain), node.op_type, opset):
             _refuse_attributes(node, convert.unknown_attributes(names))
-            attributes = {a.name: self._attribute(a, scope) for a in node.attribute}
+            attributes = {a.name: self._attribute(a, scope, span) for a in node.attribute}
             inputs, count = _inputs(node, scope), _output_count(node, schema)
             with converting(node, schema, inputs, span):
                 build = functools.partial(convert, attributes=attributes, outputs=count)
@@ -169,7 +169,7 @@ class GraphImporter:
         owns = [next(names, "") if name or not skips else "" for name in node.output]
         return [scope[own] if name else None for own, name in zip(owns, node.output, strict=True)]
 
-    def _attribute(self, attribute: onnx.AttributeProto, scope: Scope) -> Any:
+    def _attribute(self, attribute: onnx.AttributeProto, scope: Scope, span: NodeSpan) -> Any:
         def plain(value: object) -> object:
             match value:
                 case [int() | float(), *_]:  # A forest has millions.
@@ -183,7 +183,7 @@ class GraphImporter:
                 case onnx.SparseTensorProto():
                     return self.file.dense(value)
                 case onnx.GraphProto():
-                    return Subgraph(value, scope, self)
+                    return Subgraph(value, scope.inside(span, attribute.name), self)
                 case bytes():
                     return decoded(value)
             return value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx
 
@@ -31,6 +31,7 @@ class Scope:
         attributes: The attributes that a function's caller gave, or their defaults.
         callers: The nodes whose functions are being inlined, outermost first.
         standard: Whether the body is ONNX's own, whose nodes mean nothing to the user.
+        subgraph: The path of the graph attribute that the nodes are in, such as `If#3/else_branch`.
     """
 
     opsets: Mapping[str, int]
@@ -40,6 +41,7 @@ class Scope:
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
     callers: tuple[NodeSpan, ...] = ()
     standard: bool = False
+    subgraph: str = ""
 
     def __getitem__(self, name: str) -> Value:
         if name not in self.values:
@@ -52,11 +54,16 @@ class Scope:
         """Where the user would look for a node."""
         if self.standard:
             return self.callers[-1]
+        if self.subgraph and not node.name:
+            return node_span(node, f"{self.subgraph}/#{position}", position)
         if not self.callers:
             return node_span(node, node.name, position)
-        caller = self.callers[-1]
-        outer = caller.name or f"{caller.op_type}#{caller.position}"
+        outer = path_of(self.callers[-1])
         return node_span(node, f"{outer}/{node.name or f'#{position}'}", position)
+
+    def inside(self, owner: NodeSpan, attribute: str) -> Scope:
+        """The scope around a node's graph attribute, in which positions start again from 0."""
+        return replace(self, subgraph=f"{path_of(owner)}/{attribute}")
 
     def resolved(self, node: onnx.NodeProto) -> onnx.NodeProto:
         """`node` with the caller's attributes in place, and without the inputs that it left out."""
@@ -72,6 +79,11 @@ class Scope:
                 result.attribute.append(given)
                 result.attribute[-1].name = attribute.name
         return result
+
+
+def path_of(span: NodeSpan) -> str:
+    """The prefix that a node gives to the names of the nodes inside it."""
+    return span.name or f"{span.op_type}#{span.position}"
 
 
 def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
