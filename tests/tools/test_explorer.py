@@ -360,12 +360,20 @@ def test_names_stay_text(explore, browser):
     assert (page.all("img"), browser.title) == ([], "net in Ferrule")
 
 
-def test_a_library_for_several_targets_shows_the_one_that_ran(explore):
-    g = Graph()
-    g.case("Relu", g.input([[1.0] * 64]))
-    page = explore(g.model(), "--target", "native,portable").open("call=1")
-    assert page.text("#summary").endswith("native")
-    assert page.run("return data.passes.filter((name) => name === 'fuse').length") == 1
+@pytest.fixture(scope="module")
+def softmax(explore):
+    model = parse("net (float[4, 64] x) => (y) { a = Neg(x)  b = Softmax(a)  y = Relu(b) }")
+    return explore(model, "--target", "native,portable")
+
+
+def test_work_that_is_fused_around_a_softmax_does_not_pass_for_it(softmax):
+    (row,) = softmax.open().rows("#operators")
+    assert (row["Operator"], row["Fused with"], row["GFLOP/s"]) == ("Softmax", "Neg, Relu", DASH)
+
+
+def test_a_library_for_several_targets_shows_the_one_that_ran(softmax):
+    assert softmax.open("node=%231").text("#summary").endswith("native")
+    assert softmax.texts(".pass").count("fuse") == 1
 
 
 @pytest.mark.exhaustive

@@ -20,7 +20,8 @@ class KernelProfile:
         calls: How often it was called: never on a branch not taken, and often in a loop.
         seconds: The median over the runs.
         flops: The additions and multiplications that its operators are defined by. Winograd's
-            algorithm does fewer, and so can seem to pass the machine's limit.
+            algorithm does fewer, and so can seem to pass the machine's limit. It is 0 if they are
+            not counted, as for a softmax or a backend's region.
         bytes: The size of its inputs, weights and outputs.
     """
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ferrule.arith import simplify, size_of, smaller
-from ferrule.ir import Buffer, Dim, Expr, Function, LoopFunction, unpack
-from ferrule.ops.machinery.attributes import ELEMENT
+from ferrule.ir import Buffer, Call, Dim, Expr, Function, LoopFunction, unpack
+from ferrule.ops.machinery.attributes import ELEMENT, FLOPS
 from ferrule.passes.analysis.dataflow import attribute, flops, tensor_calls, uses_of
+from ferrule.passes.grouping.fusion_plan import has_kernel
 
 
 def kernel_cost(kernel: Function | LoopFunction) -> tuple[Dim, Dim]:
-    """Its arithmetic, which is 0 if only its loops are known, and the bytes that it must touch."""
+    """Its arithmetic, which is 0 if that is not known, and the bytes that it must touch."""
     if isinstance(kernel, LoopFunction):
         return 0, simplify(sum(_bytes(p) for p in kernel.params if isinstance(p, Buffer)))
     uses = uses_of(kernel.body)
@@ -22,7 +25,15 @@ def kernel_cost(kernel: Function | LoopFunction) -> tuple[Dim, Dim]:
         return smaller(_bytes(param), sum(size_of(u.shape) for u in users) * param.dtype.bytes)
 
     touched = sum(map(read, kernel.params)) + sum(map(_bytes, unpack(kernel.body)))
-    return simplify(sum(map(flops, tensor_calls(kernel.body)))), simplify(touched)
+    return _arithmetic(tensor_calls(kernel.body)), simplify(touched)
+
+
+def _arithmetic(calls: Sequence[Call]) -> Dim:
+    """A softmax has no count, and that of the work fused around it would pass for the whole."""
+    anchors = list(filter(has_kernel, calls))
+    if anchors and not any(attribute(anchor, FLOPS) for anchor in anchors):
+        return 0
+    return simplify(sum(map(flops, calls)))
 
 
 def _bytes(value: Expr) -> Dim:

@@ -10,7 +10,7 @@ from ferrule.codegen.expressions import Needs
 from ferrule.codegen.functions import FunctionWriter
 from ferrule.codegen.linkage import Linkage, Weights
 from ferrule.codegen.syntax import fitted
-from ferrule.ir import MAIN, Call, CUnit, Node, post_order
+from ferrule.ir import MAIN, Call, CUnit, LoopFunction, Node, post_order
 from ferrule.ir.machine import TRACE
 from ferrule.ir.spans import SupportSpan
 from ferrule.passes.loop.occupancy import Tenant, fullest, tenants, timeline
@@ -60,7 +60,7 @@ def facts(drawing: Drawing, recording: Recording, measured: Measurement) -> _Rec
             for at, box in enumerate(drawing.boxes)
         ],
         "calls": calls,
-        "tensors": list(_tensors(recording, measured)),
+        "tensors": list(_tensors(drawing, recording, measured)),
         "passes": history.passes,
         "texts": list(history.texts),
         "weightBytes": sum(data.array.nbytes for data in linkage.offsets),
@@ -82,17 +82,27 @@ def _sources(linkage: Linkage) -> Iterator[tuple[str, list[str]]]:
             yield name, ["\n".join(fitted(writer.definition())), *dict.fromkeys(outside)]
 
 
-def _tensors(recording: Recording, measured: Measurement) -> Iterator[_Record]:
+def _tensors(drawing: Drawing, recording: Recording, measured: Measurement) -> Iterator[_Record]:
     """What lies in the arena, each with the first and the last kernel call that it is alive for."""
     module, calls = recording.unplanned, len(measured.kernels)
+    main = module[MAIN]
+    assert isinstance(main, LoopFunction)
     # Each call is followed by its trace, and the traces of `main` are numbered last.
-    traces = [sum(map(_is_trace, post_order(s))) for s in timeline(module[MAIN].body)]
+    traces = [sum(map(_is_trace, post_order(statement))) for statement in timeline(main.body)]
     next_call = list(itertools.accumulate(traces, initial=calls - sum(traces)))
 
     def record(tenant: Tenant) -> _Record:
-        first, last = (min(next_call[at], calls - 1) for at in (tenant.first, tenant.last))
-        place = {"offset": tenant.offset, "size": tenant.size, "first": first, "last": last}
-        return {"name": tenant.name, **place, "atPeak": tenant in peak}
+        first = min(next_call[tenant.first], calls - 1)
+        after_trace = min(tenant.last + 2, len(traces))
+        return {
+            "name": tenant.name,
+            "node": recording.main_box(drawing.boxes_of(tenant.span)),
+            "offset": tenant.offset,
+            "size": tenant.size,
+            "first": first,
+            "last": max(first, next_call[after_trace] - 1),
+            "atPeak": tenant in peak,
+        }
 
     everyone = tenants(module, measured.sizes, measured.model.threads)
     peak = set(fullest(everyone))

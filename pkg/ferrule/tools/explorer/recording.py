@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ferrule.arith import estimate
-from ferrule.ir import Function, Module
-from ferrule.ops.machinery.attributes import FLOPS
+from ferrule.ir import ELEMENTWISE, Call, Function, Module
+from ferrule.ops.machinery.attributes import ELEMENT, FLOPS
 from ferrule.passes.analysis.dataflow import attribute, flops, tensor_calls
 from ferrule.passes.loop.memory import plan_memory
 from ferrule.passes.partition import partition_regions, region_functions
@@ -33,7 +33,7 @@ class Recording:
         self.regions: dict[str, str | None] = {}
         self.refusals: defaultdict[int, dict[tuple[str, str, str], None]] = defaultdict(dict)
         self._arithmetic = Counter[int]()
-        self._summing: set[int] = set()
+        self._ranks = Counter[int]()
 
     def observe(self, name: str, module: Module) -> None:
         """Notes the result of a pass."""
@@ -49,18 +49,17 @@ class Recording:
     def main_box(self, boxes: Sequence[int]) -> int | None:
         """The one that a kernel call's time is charged to.
 
-        That is the box with the most arithmetic. Products, convolutions, pools and reductions come
-        before elementwise work, so that a Gelu never outweighs the MatMul that it follows.
+        That is the box with the most arithmetic among those of the highest `_rank`, so that a Gelu
+        never outweighs the MatMul that it follows.
         """
-        return max(boxes, key=lambda b: (b in self._summing, self._arithmetic[b]), default=None)
+        return max(boxes, key=lambda box: (self._ranks[box], self._arithmetic[box]), default=None)
 
     def _weigh_boxes(self, module: Module) -> None:
         graphs = (f for f in module.functions.values() if isinstance(f, Function))
         for call in (call for graph in graphs for call in tensor_calls(graph.body)):
             for box in self._drawing.boxes_of(call.span):
                 self._arithmetic[box] += estimate(flops(call))
-                if attribute(call, FLOPS):
-                    self._summing.add(box)
+                self._ranks[box] = max(self._ranks[box], _rank(call))
 
     def _note_partition(self, module: Module) -> None:
         self.regions = {name: region.backend for name, region in region_functions(module).items()}
@@ -68,3 +67,10 @@ class Recording:
             for box in self._drawing.boxes_of(call.span):
                 for backend, reason in reasons.items():
                     self.refusals[box][call.op.name, backend, reason] = None
+
+
+def _rank(call: Call) -> int:
+    """Products and reductions come first, then such as softmax, then work on single elements."""
+    if attribute(call, FLOPS):
+        return 2
+    return 0 if attribute(call, ELEMENTWISE) or attribute(call, ELEMENT) else 1

@@ -18,7 +18,7 @@ function overview() {
     tensors.length > 0 && html("p", {}, peakSentence()),
     heading("Time by operator"),
     html("div", { id: "operators" }, operatorTable().element),
-    note("Each kernel call counts once, for its node with the most arithmetic. ", DASHES),
+    note("Each kernel call counts once, for the node that does most of its work. ", DASHES),
     heading("Time by kernel"),
     kernelTable(5).element,
     heading("Slowest nodes"),
@@ -104,8 +104,8 @@ function nodeDetails(node) {
   return [
     title(node.op, " ", html("span", { class: "name" }, node.name)),
     node.parent && html("p", { class: "chips" }, "Inside ", nodeLink(node.parent)),
-    nodeTime(node),
     html("p", { id: "placement" }, placementBadge(node), " ", reasonsOf(node).join(" ")),
+    nodeTime(node),
     node.inner.length > 0 && [heading("The nodes inside it"), nodeTable(node.inner, 10).element],
     heading("After each pass that changed it"),
     nodeHistory(node),

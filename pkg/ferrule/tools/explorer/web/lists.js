@@ -31,8 +31,8 @@ const OVER_THE_LIMIT =
   "It passes 100% (*) when data stays in cache, when bytes are multiplied in place of floats, or when " +
   "Winograd's method skips multiplications that are still counted.";
 const DASHES =
-  "A dash is a figure that is not known: copies, backends' regions and operators that declare no " +
-  "FLOPs have no count.";
+  "A dash is a figure that is not known: the FLOPs of copies, softmax, normalisations and " +
+  "backends' regions are not counted.";
 
 function ofLimit(fraction) {
   if (fraction <= 1) return percent(fraction);

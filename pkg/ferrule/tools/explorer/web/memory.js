@@ -5,7 +5,7 @@ const isScratch = (tensor) => tensor.name === "scratch";
 /** Each row selects the call that first writes its tensor. */
 function tensorTable(group, limit) {
   const writer = (tensor) => calls[tensor.first];
-  const label = (name, tensor) => [name, writer(tensor)?.main && html("small", {}, nodeLabel(writer(tensor).main))];
+  const label = (name, tensor) => [name, nodes[tensor.node] && html("small", {}, nodeLabel(nodes[tensor.node]))];
   const life = (_, { first, last }) => (first === last ? `${first + 1}` : `${first + 1}–${last + 1}`);
   const columns = [
     { title: "Tensor", value: (t) => t.name, show: label, isText: true },
