@@ -70,6 +70,15 @@ def test_the_report_names_what_stayed_in_float():
     ]
 
 
+def test_an_image_with_two_readers_is_stored_as_bytes(tmp_path):
+    g = Layers()
+    x = g.requantized(g.conv(g.x, 32, 8, 1, 1))
+    gate = g.requantized(g.conv(g.requantized(g.node("GlobalAveragePool", x)), 32, 32, 1, 1))
+    g.keep("excited", g.node("Mul", x, g.requantized(g.node("Sigmoid", gate))))
+    image = 32 * 7 * 9
+    assert fr.export_c(g.model(), tmp_path, target="cortex-m4").arena_bytes < 2 * image
+
+
 EDGES = """
 net (float[1, 4] x, float[1, 4] raw) => (float[4] y, float[1, 4] z)
 <float a = {0.5}, float b = {0.25}, int8 p = {-3}, uint8 q = {7}, int64[1] flat = {4}> {

@@ -5,6 +5,7 @@ All else is computed inside the kernels that need it:
 - An epilogue is the elementwise work that a kernel does on a result while that is in a register.
 - A producer that is read once, at one place, is computed there.
 - A view costs nothing to repeat, so every reader that can take it gets a copy.
+- On a microcontroller, so does each reader of widened integers, which are stored narrow.
 - Layers that would pass an image too large for the cache run together, a row at a time.
 """
 
@@ -28,6 +29,7 @@ from ferrule.ops.machinery.attributes import (
     REPEATS_ROWS,
     SAME_BYTES,
     VIEW,
+    WIDENS,
     Access,
 )
 from ferrule.ops.tuned.rows import ROW_KERNEL
@@ -74,6 +76,12 @@ def _is_worth_bands(layer: Call, sliding: RowKernel) -> bool:
     image = estimate(size_of(x.shape[1:])) * x.dtype.bytes
     is_tall = estimate(layer.shape[1]) >= shortest_band(sliding.window)
     return is_tall or image > PassContext.current().target.l2_bytes
+
+
+def _is_widened_by_each_reader(value: Expr) -> bool:
+    """Whether `value` is narrow integers in more bits, on a target that lacks memory for that."""
+    widens = isinstance(value, Call) and attribute(value, WIDENS)(value)
+    return widens and not value.dtype.is_float and is_microcontroller(PassContext.current().target)
 
 
 def is_pointwise(value: Expr) -> bool:
@@ -206,7 +214,8 @@ class _Planner:
             ends += [] if pending else [newest]
         # A reader that can widen a value for itself may as well get the narrowest.
         narrowest = min(reversed(ends), key=lambda value: value.dtype.bytes)
-        root = narrowest if self._is_read_once(ends[-1]) else ends[-1]
+        is_left_to_readers = self._is_read_once(ends[-1]) or _is_widened_by_each_reader(ends[-1])
+        root = narrowest if is_left_to_readers else ends[-1]
         *inner, _ = members = list(frames)[: list(frames).index(root) + 1]
         self._inlined.update(inner)
         if all(frames[member] is kernel for member in members):
@@ -248,7 +257,8 @@ class _Planner:
         if any(s.views is not None and not (is_view and _is_strided(call, s.views)) for s in sites):
             return None
         from_nothing = not any(arg.shape for arg in call.args) and not attribute(call, ELEMENTWISE)
-        if (is_view or from_nothing) and call.effect is Effect.PURE:
+        is_free = is_view or from_nothing or _is_widened_by_each_reader(call)
+        if is_free and call.effect is Effect.PURE:
             return list(sites) if len(sites) <= _MOST_COPIES else None
         if len(sites) != 1:
             return None
