@@ -99,6 +99,12 @@ def test_encoders():
     g.check()
 
 
+def test_a_missing_value_is_in_no_category(graph):
+    g = graph()
+    g.case("ai.onnx.ml.OneHotEncoder", g.input(floats(np.nan, 1.5, 0)), cats_int64s=[0, 1])
+    g.check(oracle=lambda *_: [np.float32([[0, 0], [0, 1], [1, 0]])])
+
+
 def test_an_unknown_category_can_be_an_error():
     g = Graph()
     g.case("ai.onnx.ml.OneHotEncoder", g.input(ints(0)), cats_int64s=[0, 5], zeros=0)

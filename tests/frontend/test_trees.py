@@ -8,7 +8,7 @@ import pytest
 import ferrule as fr
 from ferrule.errors import ModelError
 from support.forests import EDGES, MODES, ladder, listed, rows
-from support.onnx_models import Graph, check
+from support.onnx_models import Graph, by_reference, check
 
 REGRESSOR, CLASSIFIER = "ai.onnx.ml.TreeEnsembleRegressor", "ai.onnx.ml.TreeEnsembleClassifier"
 TESTS = [operator.le, operator.lt, operator.ge, operator.gt, operator.eq, operator.ne]
@@ -64,6 +64,16 @@ def test_classifiers(transform):
         trees = listed("class", [0], low=0 if transform == "NONE" else -1)
         g.case(CLASSIFIER, x, **trees, classlabels_int64s=[0, 1], **common)
     g.check({x: rows(1)})
+
+
+def test_where_onnx_runtime_departs_from_the_reference():
+    g, x = with_batch()
+    both, some = listed("class", [0, 1], low=0), listed("class", [0, 2], single=True)
+    g.case(CLASSIFIER, x, **both, classlabels_int64s=[0, 1], outputs=2)
+    g.case(CLASSIFIER, x, **some, classlabels_int64s=[0, 1, 2], outputs=2)
+    margin = {"classlabels_int64s": [0, 1], "post_transform": "LOGISTIC", "outputs": 2}
+    g.case(CLASSIFIER, x, **listed("class", [0], low=0), **margin, base_values=[-0.4])
+    g.check(oracle=by_reference)
 
 
 def test_a_double_threshold_is_not_rounded_to_meet_a_float():

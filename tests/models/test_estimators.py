@@ -109,7 +109,7 @@ def test_lightgbms_categories():
 
 def test_a_margin_with_no_negative_leaf_is_still_a_margin():
     """ONNX Runtime compares such a margin with 0.5, and so contradicts its own probabilities."""
-    estimator, source = boosted("xgboost.XGBClassifier", X, TWO, gamma=1e6, base_score=0.45)
+    estimator, source = boosted("xgboost.XGBClassifier", X, 1 - TWO, gamma=1e6, base_score=0.45)
     labels, odds = fr.compile(source)(X)
     assert labels.tolist() == estimator.predict(X).tolist()
     np.testing.assert_allclose(odds, estimator.predict_proba(X), atol=1e-6)

@@ -83,7 +83,10 @@ def one_hot_encoder(
     if bool(cats_int64s) == bool(cats_strings):
         raise ModelError("expected categories that are either integers or strings")
     categories = class_labels(cats_int64s, cats_strings)
-    hot = cast(ew.equal(unsqueezed(cast(x, categories.dtype), -1), categories), f32)
+    x = unsqueezed(x, -1)
+    is_match = ew.equal(cast(x, categories.dtype), categories)
+    # A missing value would be cast to 0, which may be a category.
+    hot = cast(is_match & ew.equal(x, x) if x.dtype.is_float else is_match, f32)
     if zeros:
         return hot
     is_known = ops.reduce(hot, ops.Reducer.MAX, [-1]) > 0
