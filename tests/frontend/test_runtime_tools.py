@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 import ferrule as fr
+from benchmarks.rewritten.networks import cnn, lstm, transformer
+from benchmarks.rewritten.tools import rewritten
 from ferrule import ir
 from ferrule.ops.tuned.convolution import Depthwise, PackedConv
 from ferrule.ops.tuned.matmul import PackedMatmul
 from support.onnx_models import by_runtime
 from support.stages import after, operators
-from support.tool_outputs import cnn, lstm, rewritten, transformer
 
 _IN_CI = {
     (cnn, "qoperator"): {"QGemm", "QLinearAdd", "QLinearConcat", "QLinearAveragePool"},

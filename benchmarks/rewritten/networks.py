@@ -1,24 +1,24 @@
-"""A small CNN, transformer and LSTM, and ONNX Runtime's tools that rewrite them."""
+"""A CNN, a transformer and an LSTM of any size, with seeded weights."""
 
-import functools
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import numpy_helper
-from onnxruntime import quantization
-from onnxruntime.quantization import QuantFormat, QuantType
-from onnxruntime.transformers import float16, optimizer
 
-from support.onnx_models import parse
+from benchmarks.inputs import Feed
 
-_LEVELS = onnxruntime.GraphOptimizationLevel
+Draw = Callable[[np.random.Generator], Feed]
+Network = tuple[onnx.ModelProto, Draw]
+"""A model, and what draws its inputs."""
+
+_HEADER = '<ir_version: 10, opset_import: ["": 17, "com.microsoft": 1]>'
 
 
-def _with_weights(text, **shapes):
+def _with_weights(text: str, **shapes: tuple[int, ...]) -> onnx.ModelProto:
     """A graph with random weights, under which each layer's output has about unit variance."""
-    model, rng = parse(text, opset=17), np.random.default_rng(0)
+    model, rng = onnx.parser.parse_model(_HEADER + text), np.random.default_rng(0)
     for name, shape in shapes.items():
         depth = shape[0] if len(shape) == 2 else np.prod(shape[1:]) if shape[1:] else 4
         weight = rng.standard_normal(shape) / np.sqrt(depth) + name.startswith("gamma")
@@ -28,8 +28,7 @@ def _with_weights(text, **shapes):
     return model
 
 
-def cnn(size=10, width=8):
-    """A model, and a function from a random generator to its inputs."""
+def cnn(size: int = 10, width: int = 8) -> Network:
     text = f"""cnn (float[1, 3, {size}, {size}] x) => (float[1, 10] y) {{
         a0 = Conv<pads = [1, 1, 1, 1]>(x, stem, b0)
         a = Relu(a0)
@@ -66,7 +65,7 @@ def cnn(size=10, width=8):
     return model, lambda rng: {"x": rng.standard_normal((1, 3, size, size), np.float32)}
 
 
-def transformer(length=6, width=32, heads=2):
+def transformer(length: int = 6, width: int = 32, heads: int = 2) -> Network:
     """One layer of BERT, spelled as PyTorch's exporter does, which the optimiser looks for."""
     projections = "".join(
         f"{n}0 = MatMul(x, w{n}) {n}1 = Add(b{n}, {n}0) {n}2 = Reshape({n}1, split) "
@@ -110,14 +109,14 @@ def transformer(length=6, width=32, heads=2):
         **dict.fromkeys(["bq", "bk", "bv", "bo", "bd", *vectors], (width,)),
     )
 
-    def feed(rng):
+    def feed(rng: np.random.Generator) -> Feed:
         ids, mask = rng.integers(50, size=(1, length)), np.arange(length) < length - 1
         return {"ids": ids, "types": ids % 2, "mask": mask[None].astype(np.int64)}
 
     return model, feed
 
 
-def lstm(length=5, width=16):
+def lstm(length: int = 5, width: int = 16) -> Network:
     text = f"""lstm (float[n, 1, {width}] x) => (float[n, 2, 1, 10] y) {{
         states = LSTM<hidden_size = {width}, direction = "bidirectional">(x, w, r, b)
         logits = MatMul(states, head)
@@ -129,65 +128,3 @@ def lstm(length=5, width=16):
         scaled = numpy_helper.to_array(weight) * np.float32(4 * width) ** 0.5
         weight.CopyFrom(numpy_helper.from_array(scaled, weight.name))
     return model, lambda rng: {"x": rng.standard_normal((length, 1, width), np.float32)}
-
-
-class _Calibration:
-    def __init__(self, feed):
-        self._feeds = (feed(np.random.default_rng(seed)) for seed in range(1, 5))
-
-    def get_next(self):
-        return next(self._feeds, None)
-
-
-# Each tool rewrites the file at `path`. Weights have 7 bits, with which ONNX Runtime's products do
-# not saturate on a CPU without VNNI.
-
-
-def _dynamic(path, feed, **options):
-    floats = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-    quantization.quantize_dynamic(path, path, reduce_range=True, extra_options=floats, **options)
-
-
-def _static(path, feed, **options):
-    options = {"activation_type": QuantType.QUInt8, "reduce_range": True, **options}
-    quantization.quantize_static(path, path, _Calibration(feed), **options)
-
-
-def _fused(path, feed):
-    optimizer.optimize_model(str(path), opt_level=0).save_model_to_file(str(path))
-
-
-def _halves(path, feed):
-    onnx.save(float16.convert_float_to_float16(onnx.load(path), keep_io_types=True), path)
-
-
-def _extended(path, feed):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = _LEVELS.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = str(path)
-    onnxruntime.InferenceSession(path.read_bytes(), options)
-
-
-TOOLS = {
-    "dynamic": _dynamic,
-    "dynamic_by_channel": functools.partial(_dynamic, per_channel=True),
-    "dynamic_unsigned": functools.partial(_dynamic, weight_type=QuantType.QUInt8),
-    "qdq": functools.partial(_static, per_channel=True),
-    "qdq_signed": functools.partial(_static, activation_type=QuantType.QInt8),
-    "qdq_16": functools.partial(
-        _static, activation_type=QuantType.QUInt16, extra_options={"UseQDQContribOps": True}
-    ),
-    "qoperator": functools.partial(_static, quant_format=QuantFormat.QOperator, per_channel=True),
-    "fused": _fused,
-    "float16": _halves,
-    "extended": _extended,
-}
-
-
-def rewritten(model, feed, tools, folder):
-    """`model` after the tools that are named in `tools`, such as "fused dynamic"."""
-    path = folder / "model.onnx"
-    onnx.save(model, path)
-    for name in tools.split():
-        TOOLS[name](path, feed)
-    return onnx.load(path)
