@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import ferrule as fr
 from ferrule import ir
+from ferrule.ir import elementwise as ew
 from ferrule.toolchain import Compiler
 from support.graphs import check, module_of
 
@@ -34,12 +36,27 @@ def test_division_by_a_reciprocal_is_exact(tmp_path, flags):
             assert (library.quotient(*args), library.residue(*args)) == expected
 
 
-def test_integer_quotients_in_vectors_are_exact():
-    dtypes, feed, params = (ir.dtypes.i8, ir.dtypes.u16, ir.i32, ir.dtypes.u32), [], []
-    for dtype in dtypes:
-        low, high = int(dtype.lowest), int(dtype.highest)
-        values = np.array([low, low + 1, max(low, -1), 0, 1, 2, 3, 7, high // 3, high - 1, high])
-        feed += [grid.astype(dtype.numpy) for grid in np.meshgrid(values, values)]
-        params += [ir.tensor(f"{name}_{dtype}", dtype, feed[-1].shape) for name in "ab"]
-    quotients = (a / b for a, b in zip(params[::2], params[1::2], strict=True))
-    check(module_of(params, *quotients), feed)
+@pytest.mark.parametrize("name", ["i8", "u16", "i32", "u32", "i64", "u64"])
+def test_integer_quotients_in_vectors_are_exact(name):
+    dtype = getattr(ir.dtypes, name)
+    low, high = int(dtype.lowest), int(dtype.highest)
+    small = [-(2**30), -8, -7, -1, 0, 1, 2, 3, 7, 2**30 - 1]
+    large = [low, low + 1, -(2**31), -(2**30) - 1, 2**30, 2**31, 2**32, high // 3, high - 1, high]
+    values = np.array([min(max(n, low), high) for n in small + large], dtype.numpy)
+    a, b = (ir.tensor(name, dtype, (len(values),) * 2) for name in "ab")
+    check(module_of([a, b], a / b, a // b, a % b, ew.remainder(a, b)), np.meshgrid(values, values))
+
+
+def test_float_remainders_are_exact():
+    rng = np.random.default_rng(0)
+    periods = rng.uniform(-9, 9, 4000).astype(np.float32)
+    multiples = periods * np.geomspace(0.1, 2**26, 4000).round().astype(np.float32)
+    special = np.meshgrid(*[[0.0, -0.0, 1e-45, -3, 3e38, np.inf, -np.inf, np.nan]] * 2)
+    x = np.concatenate([multiples, np.nextafter(multiples, 0), special[0].ravel()], dtype="f")
+    y = np.concatenate([periods, periods, special[1].ravel()], dtype="f")
+    a, b = (ir.tensor(name, ir.f32, x.shape) for name in "ab")
+    actual = fr.compile(module_of([a, b], ew.remainder(a, b)))(x, y)
+    with np.errstate(invalid="ignore"):
+        expected = np.fmod(x, y)
+    np.testing.assert_array_equal(actual, expected)
+    np.testing.assert_array_equal(*(np.signbit(v[expected == 0]) for v in (actual, expected)))

@@ -1,5 +1,6 @@
 import functools
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from ferrule import ir, ops
 from ferrule.ir import elementwise as ew
 from ferrule.tools.interpreter import interpret
 from support.graphs import module_of
-from support.targets import NARROW, NATIVE, PORTABLE, on
+from support.targets import BASELINE, NATIVE, PORTABLE, on
 
 EVERY_MAGNITUDE = np.arange(0, 2**32, 2**15 + 1, dtype=np.uint64).astype(np.uint32).view(np.float32)
 QUARTER_TURNS = np.pi / 2 * np.unique(np.geomspace(1, 2**21, 20000).round())
@@ -95,10 +96,11 @@ def test_powers():
         compare(X, np.rint(logarithms / 20), ulps=1)
 
 
-@on(NATIVE, NARROW)
+@on(NATIVE, pytest.param(BASELINE, marks=pytest.mark.exhaustive))
 @pytest.mark.slow
 def test_doubles(target):
-    ulps = {ew.exp: 2, ew.log: 2, ew.sin: 3, ew.cos: 3, ew.tanh: 4}
+    ulps = {function: most for function, most in ULPS.items() if function is not ops.sigmoid}
+    ulps |= {ew.sin: 3, ew.cos: 3, ew.acos: 3, ew.tanh: 4}
     magnitudes = np.arange(0, 2**64 - 2**48, 2**48 + 1, dtype=np.uint64).view(np.float64)
     near = np.random.default_rng(0).uniform(-4, 4, 100000)
     data = np.concatenate([magnitudes, near, near * 190, QUARTER_TURNS, SPECIAL])
@@ -106,7 +108,10 @@ def test_doubles(target):
     model = fr.compile(module_of([x], *(function(x) for function in ulps)), target=target)
     for (function, most), actual in zip(ulps.items(), model(data), strict=True):
         with np.errstate(all="ignore"):
-            expected = getattr(np, function.name)(data.astype(np.longdouble)).astype(np.float64)
-        np.testing.assert_allclose(actual, expected, rtol=most * 2.0**-52, atol=1e-323)
+            precise = getattr(np, function.name, np.vectorize(math.erf))
+            expected = precise(data.astype(np.longdouble)).astype(np.float64)
+        np.testing.assert_allclose(
+            actual, expected, rtol=most * 2.0**-52, atol=1e-323, err_msg=function.name
+        )
         zeros = (data == 0) & (expected == 0)
         np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]))

@@ -1,4 +1,4 @@
-"""The commonest float64 functions, by Taylor's series and in the manner of `polynomials`."""
+"""Float64 functions, mostly by Taylor's series, in the manner of `polynomials`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from ferrule.ir import Expr, as_expr, f64, where
 from ferrule.ir import elementwise as ew
 from ferrule.ir.dtypes import u64
 from ferrule.ir.elementwise import bitcast
+from ferrule.kernels.functions.identities import with_sign_of
 from ferrule.kernels.functions.polynomials import polynomial
 from ferrule.kernels.functions.trigonometry import library_beyond
 
@@ -17,6 +18,21 @@ _EXP = tuple(1 / math.factorial(n) for n in range(2, 14))
 _LOG = tuple(2 / n for n in range(3, 23, 2))
 # (sin(x) / x - 1) / x**2 in x**2, for |x| <= pi / 2
 _SIN = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(3, 23, 2))
+# (sinh(x) / x - 1) / x**2 in x**2, for |x| <= 1
+_SINH = tuple(1 / math.factorial(n) for n in range(3, 21, 2))
+# (atan(x) / x - 1) / x**2 in x**2, for |x| <= tan(pi / 8)
+_ATAN = tuple((-1) ** (n // 2) / n for n in range(3, 43, 2))
+# erf(x) / x in x**2, for |x| <= 1
+_ERF = tuple(
+    2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(19)
+)
+# Chebyshev's fit of erfc(x) * exp(x**2) in (x - 3) / (x + 3), for 1 <= x <= 6
+_ERFC = (
+    0.17900115118138996, -0.3262335600430372, 0.24560380171233487, -0.15011593650077898,
+    0.07166583719747308, -0.024392499318915004, 0.004269136356961225, 0.0007077464666941425,
+    -0.0005970624964924544, 4.525434558991009e-05, 6.406279226046039e-05, -1.2845780030775907e-05,
+    -8.00978093907608e-06, 2.0135111426447427e-06, 1.2755818949624478e-06, 3.381355142042904e-09,
+)  # fmt: skip
 
 _MANTISSA_BITS, _EXPONENT_BIAS, _SIGN_BIT = 52, 1023, 2**63
 _ROUNDER = 1.5 * 2**_MANTISSA_BITS
@@ -43,19 +59,50 @@ def _split_exp(x: Expr, bias: int) -> tuple[Expr, Expr]:
     return r + r * r * polynomial(r, _EXP), _bits(rounded)
 
 
-def exp(x: Expr) -> Expr:
-    """Within 2 ulp. Two powers of two reach the subnormals and the largest floats."""
-    excess, k = _split_exp(ew.minimum(710, ew.maximum(-746, x)), 2 * _EXPONENT_BIAS)
+def _exp_times(x: Expr, exponent: int) -> Expr:
+    """`exp(x) * 2**exponent`. Two powers of two reach the subnormals and the largest floats."""
+    excess, k = _split_exp(ew.minimum(711, ew.maximum(-746, x)), 2 * _EXPONENT_BIAS + exponent)
     first = (k >> 1) << _MANTISSA_BITS
     return (1 + excess) * bitcast(first, f64) * bitcast((k << _MANTISSA_BITS) - first, f64)
+
+
+def exp(x: Expr) -> Expr:
+    """Within 2 ulp."""
+    return _exp_times(x, 0)
+
+
+def expm1(x: Expr) -> Expr:
+    """Within 4 ulp, near zero too."""
+    return where(ew.absolute(x) < math.log(2) / 2, x * polynomial(x, (1, *_EXP)), exp(x) - 1)
+
+
+def sinh(x: Expr) -> Expr:
+    """Within 3 ulp, near zero too."""
+    size, square = ew.absolute(x), x * x
+    near, half = size + size * square * polynomial(square, _SINH), _exp_times(size, -1)
+    return with_sign_of(where(size < 1, near, half - 0.25 / half), x)
+
+
+def cosh(x: Expr) -> Expr:
+    """Within 2 ulp."""
+    half = _exp_times(ew.absolute(x), -1)
+    return half + 0.25 / half
+
+
+def erf(x: Expr) -> Expr:
+    """Within 3 ulp."""
+    size = ew.minimum(6, ew.absolute(x))
+    square = size * size
+    far = 1 - exp(-square) * polynomial((size - 3) / (size + 3), _ERFC)
+    return with_sign_of(where(size < 1, size * polynomial(square, _ERF), far), x)
 
 
 def tanh(x: Expr) -> Expr:
     """Within 4 ulp, near zero too."""
     excess, k = _split_exp(2 * ew.minimum(20, ew.absolute(x)), _EXPONENT_BIAS)
     power = bitcast(k << _MANTISSA_BITS, f64)
-    expm1 = excess * power + (power - 1)
-    return bitcast(_bits(expm1 / (expm1 + 2)) | (_bits(x) & _SIGN_BIT), f64)
+    less_one = excess * power + (power - 1)
+    return with_sign_of(less_one / (less_one + 2), x)
 
 
 def log(x: Expr) -> Expr:
@@ -94,3 +141,30 @@ def sin(x: Expr) -> Expr:
 def cos(x: Expr) -> Expr:
     """Within 3 ulp."""
     return _wave(x, cosine=True)
+
+
+def _angle(rise: Expr, run: Expr) -> Expr:
+    """`atan(rise / run)` for sides that are not negative, from the nearest multiple of pi / 4."""
+    edge = math.tan(math.pi / 8)
+    is_flat, is_steep = rise < edge * run, run < edge * rise
+    above = where(is_flat, rise, where(is_steep, -run, rise - run))
+    below = where(is_flat, run, where(is_steep, rise, rise + run))
+    nearest = where(is_flat, 0, where(is_steep, as_expr(math.pi / 2, f64), math.pi / 4))
+    slope = above / below
+    square = slope * slope
+    return nearest + (slope + slope * square * polynomial(square, _ATAN))
+
+
+def atan(x: Expr) -> Expr:
+    """Within 2 ulp."""
+    return with_sign_of(_angle(ew.absolute(x), as_expr(1, f64)), x)
+
+
+def asin(x: Expr) -> Expr:
+    """Within 3 ulp."""
+    return with_sign_of(_angle(ew.absolute(x), ew.sqrt((1 - x) * (1 + x))), x)
+
+
+def acos(x: Expr) -> Expr:
+    """Within 3 ulp."""
+    return 2 * _angle(ew.sqrt(1 - x), ew.sqrt(1 + x))

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from ferrule.ir import Expr, as_expr, f32, f64, i32, where
 from ferrule.ir import elementwise as ew
 from ferrule.ir.elementwise import bitcast
+from ferrule.kernels.functions.identities import rint, with_sign_of
 
 # (exp(r) - 1 - r) / r**2 for |r| <= log(2) / 2
 _EXP = (0.49999994, 0.16666521, 0.04166839, 0.008368735, 0.0013814559)
@@ -128,17 +129,16 @@ def _rough_exp(x: Expr, sign: int = 1) -> tuple[Expr, Expr]:
     return polynomial(ew.fma(x, scale, _ONE_FACTOR - rounded), (1, *_EXP2)), _power_of_two(rounded)
 
 
-def with_sign_of(magnitude: Expr, x: Expr) -> Expr:
-    """`magnitude`, which has no sign, with that of `x`."""
-    return bitcast(bitcast(magnitude, i32) | (bitcast(x, i32) & SIGN_BIT), f32)
-
-
 def tanh(x: Expr) -> Expr:
     """Within 3 ulp, near zero too."""
-    r, rounded = _split_exp(2 * ew.minimum(10, ew.absolute(x)), _ONE_FACTOR)
-    power = _power_of_two(rounded)
-    excess = ew.fma(ew.fma(r * r, polynomial(r, _EXP), r), power, power - 1)
-    return with_sign_of(excess / (excess + 2), x)
+    # Everything is halved, which spares doubling `x`. One part of log(2) is enough, as the slope
+    # falls faster than the error of its multiple grows.
+    size = ew.minimum(10, ew.absolute(x))
+    rounded = ew.fma(size, 2 / math.log(2), _ONE_FACTOR)
+    r, power = ew.fma(rounded - _ONE_FACTOR, -math.log(2) / 2, size), _power_of_two(rounded)
+    small = ew.fma(r * r, polynomial(r, [c * 2 ** (n + 1) for n, c in enumerate(_EXP)]), r)
+    excess = ew.fma(small, power, ew.fma(power, 0.5, -0.5))
+    return with_sign_of(excess / (excess + 1), x)
 
 
 def erf(x: Expr) -> Expr:
@@ -169,13 +169,6 @@ def log(x: Expr) -> Expr:
     result = ew.fma(n, _LOG2_HIGH, f + ew.fma(f * f, polynomial(f, _LOG), n * _LOG2_LOW))
     special = where(ew.equal(x, 0), -math.inf, where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), result, special)
-
-
-def log1p(x: Expr) -> Expr:
-    """Within 3 ulp. What rounding `1 + x` lost is put back through the slope."""
-    rounded = 1 + x
-    lost = where((rounded > 0) & (rounded < math.inf), (x - (rounded - 1)) / rounded, 0)
-    return where(ew.equal(x, 0), x, log(rounded) + lost)
 
 
 def power(x: Expr, y: Expr) -> Expr:
@@ -218,53 +211,6 @@ def cosh(x: Expr) -> Expr:
     """Within 2 ulp."""
     half = _half_exp(ew.absolute(x))
     return half + 0.25 / half
-
-
-def _log1p_or_log_twice(excess: Expr, x: Expr) -> Expr:
-    """`log1p(excess)`, where `excess` tends to `2 * x` and has overflowed on the way there."""
-    is_large = x > 2.0**25
-    result = log1p(where(is_large, x, excess))
-    return where(is_large, result + math.log(2), result)
-
-
-def asinh(x: Expr) -> Expr:
-    """Within 3 ulp, near zero too."""
-    size, square = ew.absolute(x), x * x
-    return with_sign_of(_log1p_or_log_twice(size + square / (1 + ew.sqrt(1 + square)), size), x)
-
-
-def acosh(x: Expr) -> Expr:
-    """Within 3 ulp, near 1 too."""
-    above = where(x < 1, math.nan, x - 1)
-    return _log1p_or_log_twice(above + ew.sqrt(above * (x + 1)), x)
-
-
-def atanh(x: Expr) -> Expr:
-    """Within 3 ulp, near zero too."""
-    size = ew.absolute(x)
-    return with_sign_of(0.5 * log1p(2 * size / (1 - size)), x)
-
-
-def rint(x: Expr) -> Expr:
-    """Exact. Floats of 2**23 and more are whole already."""
-    size, whole = ew.absolute(x), 2.0**_MANTISSA_BITS
-    return where(size < whole, with_sign_of(size + whole - whole, x), x)
-
-
-def floor(x: Expr) -> Expr:
-    """Exact."""
-    nearest = rint(x)
-    return where(nearest > x, nearest - 1, nearest)
-
-
-def ceil(x: Expr) -> Expr:
-    """Exact."""
-    return -floor(-x)
-
-
-def trunc(x: Expr) -> Expr:
-    """Exact."""
-    return with_sign_of(floor(ew.absolute(x)), x)
 
 
 def sigmoid(x: Expr) -> Expr:

@@ -7,7 +7,8 @@ import math
 from ferrule.ir import Conditional, Expr, Intrinsic, Kind, f32, i32, where
 from ferrule.ir import elementwise as ew
 from ferrule.ir.elementwise import bitcast
-from ferrule.kernels.functions.polynomials import ROUNDER, SIGN_BIT, polynomial, with_sign_of
+from ferrule.kernels.functions.identities import with_sign_of
+from ferrule.kernels.functions.polynomials import ROUNDER, SIGN_BIT, polynomial
 from ferrule.kernels.instructions import any_lane
 
 # (sin(x) / x - 1) / x**2 in x**2, for |x| <= 1.62
@@ -72,11 +73,6 @@ def sin(x: Expr, *, has_fma: bool) -> Expr:
 def cos(x: Expr, *, has_fma: bool) -> Expr:
     """Within 2 ulp, over the whole range."""
     return _wave(x, cosine=True, has_fma=has_fma)
-
-
-def tan(x: Expr) -> Expr:
-    """Within 4 ulp, over the whole range."""
-    return ew.sin(x) / ew.cos(x)
 
 
 def atan(x: Expr) -> Expr:

@@ -141,6 +141,9 @@ def _divide_by_power_of_two(call: Call) -> Expr | None:
 def _small_power(call: Call) -> Expr | None:
     """x ** 2 -> x * x"""
     x, exponent = call.args[0], number(call.args[1])
+    if exponent == 0.5 and not call.dtype.is_narrow:
+        # A power differs from a root at minus infinity, and at -0.0.
+        return ew.where(ew.equal(x, -math.inf), math.inf, ew.absolute(ew.sqrt(x)))
     return x * x if exponent == 2 else x * x * x if exponent == 3 else None
 
 
