@@ -315,15 +315,31 @@ FERRULE_INLINE void ferrule_copy_first(void *to, const void *from, int64_t count
         return;
     }
 #if defined(__AVX2__)
-    if (bytes == 32 && element % 4 == 0) {
+    if (bytes == 32 && element % 4 == 0 && loading) {
         const ferrule_words_32 mask = (ferrule_words_32){0, 4, 8, 12, 16, 20, 24, 28} < (int)length;
+        const ferrule_words_32 words = __builtin_ia32_maskloadd256(from, mask);
+        memcpy(to, &words, sizeof words);
+        return;
+    }
+    /* On AMD's CPUs a masked store takes several times as long as these three plain ones. */
+    if (bytes == 32 && element % 4 == 0) {
+        typedef long long pair __attribute__((vector_size(16)));
         ferrule_words_32 words;
-        if (loading) {
-            words = __builtin_ia32_maskloadd256(from, mask);
-            memcpy(to, &words, sizeof words);
-        } else {
-            memcpy(&words, from, sizeof words);
-            __builtin_ia32_maskstored256(to, mask, words);
+        memcpy(&words, from, sizeof words);
+        ferrule_words_16 rest = {words[0], words[1], words[2], words[3]};
+        char *next = to;
+        if (length & 16) {
+            memcpy(next, &rest, 16);
+            next += 16, rest = (ferrule_words_16){words[4], words[5], words[6], words[7]};
+        }
+        if (length & 8) {
+            const long long two = ((pair)rest)[0];
+            memcpy(next, &two, 8);
+            next += 8, rest = (ferrule_words_16){rest[2], rest[3], rest[2], rest[3]};
+        }
+        if (length & 4) {
+            const int one = rest[0];
+            memcpy(next, &one, 4);
         }
         return;
     }

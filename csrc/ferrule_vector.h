@@ -19,6 +19,7 @@
 #define ferrule_lanes_4(...) ((boolx4){__VA_ARGS__})
 #define ferrule_lanes_8(...) ((boolx8){__VA_ARGS__})
 #define ferrule_lanes_16(...) ((boolx16){__VA_ARGS__})
+#define ferrule_lanes_32(...) ((boolx32){__VA_ARGS__})
 
 #define FERRULE_MEMORY(V, T, lanes)                                                                \
     typedef T V __attribute__((vector_size(sizeof(T) * lanes)));                                   \
@@ -66,6 +67,13 @@
     FERRULE_INLINE M M##_zipped(void) {                                                            \
         return (M##_positions() >> 1) + (M##_positions() & 1) * lanes;                             \
     }                                                                                              \
+    FERRULE_INLINE M M##_zipped_by_halves(void) {                                                  \
+        const M at = M##_positions(), within = at & (lanes / 2 - 1);                               \
+        return at - within + (within >> 1) + (at & 1) * lanes;                                     \
+    }                                                                                              \
+    FERRULE_INLINE M M##_low_halves(void) {                                                        \
+        return M##_positions() + (M##_positions() & lanes / 2);                                    \
+    }                                                                                              \
     FERRULE_INLINE M M##_first(int64_t count) {                                                    \
         return M##_positions() < (int32_t)i64_minimum(i64_maximum(count, 0), lanes);               \
     }                                                                                              \
@@ -98,6 +106,16 @@
     FERRULE_INLINE V V##_shuffle(V a, V b, M from) { FERRULE_SHUFFLE(V, lanes) }                   \
     FERRULE_INLINE V V##_zip_low(V a, V b) { return V##_shuffle(a, b, M##_zipped()); }             \
     FERRULE_INLINE V V##_zip_high(V a, V b) { return V##_shuffle(a, b, M##_zipped() + lanes / 2); } \
+    FERRULE_INLINE V V##_zip_low_by_halves(V a, V b) {                                             \
+        return V##_shuffle(a, b, M##_zipped_by_halves());                                          \
+    }                                                                                              \
+    FERRULE_INLINE V V##_zip_high_by_halves(V a, V b) {                                            \
+        return V##_shuffle(a, b, M##_zipped_by_halves() + lanes / 4);                              \
+    }                                                                                              \
+    FERRULE_INLINE V V##_low_halves(V a, V b) { return V##_shuffle(a, b, M##_low_halves()); }      \
+    FERRULE_INLINE V V##_high_halves(V a, V b) {                                                   \
+        return V##_shuffle(a, b, M##_low_halves() + lanes / 2);                                    \
+    }                                                                                              \
     FERRULE_INLINE V V##_swap(V x, int gap) { return V##_shuffle(x, x, M##_positions() ^ gap); }   \
     FERRULE_INLINE M V##_equal(V a, V b) { return __builtin_convertvector(a == b, M); }            \
     FERRULE_INLINE M V##_not_equal(V a, V b) { return __builtin_convertvector(a != b, M); }        \

@@ -3,6 +3,7 @@ import pytest
 
 import ferrule as fr
 from ferrule import ir, ops
+from ferrule.ir import elementwise as ew
 from ferrule.ops.borders import Repeat
 from support.graphs import check, draw, module_of
 from support.targets import BASELINE, NARROW, NATIVE, PORTABLE, on
@@ -20,7 +21,7 @@ def test_transposes_with_whole_and_partial_squares():
 @pytest.mark.slow
 @on(NATIVE, NARROW, BASELINE)
 def test_lanes_in_fixed_patterns(target):
-    xs = [ir.tensor(dtype.name, dtype, (6, 70)) for dtype in (ir.f32, ir.dtypes.u8, ir.f16)]
+    xs = [ir.tensor(dtype.name, dtype, (6, 70)) for dtype in (ir.f32, ir.dtypes.u8, ir.dtypes.f16)]
     results = []
     for x in xs:
         results += [ops.slice_axis(x, 1, 69 * (step < 0), 23, step) for step in (2, 3, -1)]
@@ -43,6 +44,38 @@ def test_many_short_rows(target):
     )
     sizes = [{"m": m, "n": n} for m, n in [(0, 1), (1, 0), (1, 1), (3, 1500)]]
     check(module_of([image, boxes], *results), *sizes, target=target)
+
+
+@on(NATIVE, BASELINE)
+def test_flags_and_bytes_in_full_registers(target):
+    size = ir.Symbol("n")
+    p, q = (ir.tensor(name, ir.boolean, (size,)) for name in "pq")
+    a, b = (ir.tensor(name, ir.dtypes.i8, (size,)) for name in "ab")
+    unsigned = [ir.cast(x, ir.dtypes.u8) for x in (a, b)]
+    flags = (~p ^ q) | (a < b), (unsigned[0] <= unsigned[1]) & p, ew.equal(a & 3, b & 3)
+    numbers = ir.where(p, a * b, ew.absolute(a)), ir.cast(ir.cast(a & 6, ir.boolean), a.dtype)
+    check(module_of([p, q, a, b], *flags, *numbers), {"n": 5}, {"n": 1000}, target=target)
+
+
+def test_transposes_of_flags_and_bytes():
+    p, a = ir.tensor("p", ir.boolean, (19, 21)), ir.tensor("a", ir.dtypes.u8, (70, 3))
+    check(module_of([p, a], *(ops.transpose(x, (1, 0)) for x in (p, a))))
+
+
+def test_floats_become_integers_whether_or_not_a_vector_has_large_ones():
+    edges = [np.nan, np.inf, -np.inf, 2.0**31, -(2.0**31), 2.0**63, -1e19, 5e9, 255.9, -128.9]
+    data = np.concatenate([np.linspace(-300, 300, 35), edges], dtype=np.float32)
+    x = ir.tensor("x", ir.f32, data.shape)
+    dtypes = (ir.i64, ir.dtypes.u8, ir.dtypes.i8, ir.dtypes.i16)
+    check(module_of([x], *(ir.cast(x, dtype) for dtype in dtypes)), [data])
+
+
+def test_many_constant_indices_are_checked_against_an_open_size():
+    x = ir.tensor("x", ir.f32, (ir.Symbol("n"),))
+    picked = ops.gather_elements(x, ir.constant(np.arange(5000) % 9))
+    model = check(module_of([x], picked), {"n": 9})
+    with pytest.raises(fr.errors.RunError, match="out of range"):
+        model(draw((8,)))
 
 
 def test_many_indices_are_checked_and_wrapped():

@@ -72,3 +72,8 @@ def test_products_with_a_vector():
     pairs = [(row, matrices), (row, ops.transpose(tall, (1, 0))), (tall, column), (flipped, column)]
     module = module_of([row, matrices, tall], *(ops.matmul(a, b) for a, b in pairs))
     check(module, {"k": 0}, {"k": 5}, {"k": 300})
+
+
+def test_a_few_rows_by_a_fed_matrix_that_is_transposed():
+    a, b = ir.tensor("a", ir.f32, (5, 37)), ir.tensor("b", ir.f32, (70, 37))
+    check(module_of([a, b], ops.matmul(a, ops.transpose(b, (1, 0))) + 1))

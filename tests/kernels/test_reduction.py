@@ -1,12 +1,14 @@
 import itertools
 
 import numpy as np
+import pytest
 
 import ferrule as fr
 from ferrule import ir, ops
 from ferrule.ops import Reducer
+from ferrule.ops.ordering import arg_extreme
 from support.graphs import check, draw, module_of
-from support.targets import NARROW, NATIVE, PORTABLE, on
+from support.targets import NARROW, NATIVE, PORTABLE, TINY_CACHES, on
 
 
 @on(NATIVE, PORTABLE)
@@ -54,6 +56,22 @@ def test_softmax_of_masked_and_non_finite_rows():
     x = ir.tensor("x", ir.f32, data.shape)
     model = check(module_of([x], ops.softmax(x * 0.3)), [data])
     assert not model(data)[:2, 3:].any()
+
+
+@pytest.mark.slow
+def test_many_short_rows():
+    x = ir.tensor("x", ir.f32, (2, ir.Symbol("n"), 3))
+    data = draw((2, 301, 3))
+    data[0, :4] = [[np.nan, 1, 2], [-np.inf, 0, 0], [-np.inf] * 3, [np.inf, 1, 1]]
+    reduced = ops.reduce(x, Reducer.MAX, [2]), ops.reduce(x, Reducer.SUM, [0, 2])
+    module = module_of([x], *reduced, ops.softmax(x), ops.softmax(x, log=True), arg_extreme(x, 2))
+    check(module, [data], {"n": 1})
+
+
+def test_columns_in_wide_strips():
+    x = ir.tensor("x", ir.f32, (ir.Symbol("n"), 1100))
+    module = module_of([x], ops.reduce(x, Reducer.SUM, [0]))
+    check(module, {"n": 0}, {"n": 3}, {"n": 300}, target=TINY_CACHES)
 
 
 def test_a_small_variance_beside_a_large_mean():

@@ -28,6 +28,9 @@ from ferrule.ir.external import CALL_PURE_EXTERN, Extern
 from ferrule.ir.machine import splat
 from ferrule.target import Target
 
+_HALVED_BYTES = 32
+"""A register of this size is two halves, and a shuffle is cheap only if it stays within them."""
+
 
 def helper(name: str, *args: Expr, dtype: DType | None = None, lanes: int | None = None) -> Expr:
     """Calls the helper `<type>_<name>`, whose result is by default like its first argument."""
@@ -95,11 +98,20 @@ def transpose_square(b: Builder, vector: ScalarType, row: Callable[[Dim], Expr])
     rows = b.local("rows", vector, lanes)
     with b.unrolled("i", lanes) as i:
         b.store(rows, i, row(i))
-    for _ in range(lanes.bit_length() - 1):
-        rows, before = b.local("shuffled", vector, lanes), rows
+    size, suffix = lanes, ""
+    if lanes * vector.dtype.bytes == _HALVED_BYTES:
+        rows, before = b.local("halves", vector, lanes), rows
         with b.unrolled("i", half) as i:
-            b.store(rows, 2 * i, helper("zip_low", before[i], before[i + half]))
-            b.store(rows, 2 * i + 1, helper("zip_high", before[i], before[i + half]))
+            b.store(rows, i, helper("low_halves", before[i], before[i + half]))
+            b.store(rows, i + half, helper("high_halves", before[i], before[i + half]))
+        size, suffix = half, "_by_halves"
+    for _ in range(size.bit_length() - 1):
+        rows, before = b.local("shuffled", vector, lanes), rows
+        with b.unrolled("square", lanes // size) as square, b.unrolled("i", size // 2) as i:
+            top = square * size
+            pair = before[top + i], before[top + i + size // 2]
+            b.store(rows, top + 2 * i, helper(f"zip_low{suffix}", *pair))
+            b.store(rows, top + 2 * i + 1, helper(f"zip_high{suffix}", *pair))
     return rows
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ferrule.arith import ceil_div, estimate, larger
 from ferrule.errors import IRError
-from ferrule.ir import Attrs, Dim, DType
+from ferrule.ir import Attrs, Dim, DType, f32
 from ferrule.kernels.loops import chunks
 from ferrule.kernels.products import FMA, PRODUCTS, Product
 from ferrule.target import Target
@@ -201,6 +201,10 @@ def choose_blocking(
 ) -> Blocking:
     """Blocks `tiles` tiles of rows, each row of the left operand taking `row_bytes` of cache."""
     most, resident = choose_block(target, left, row_bytes * tile.rows, panels * panel_bytes)
+    if resident and tile.lanes > 1:
+        # A shallow product's results outweigh its operands, and each panel visits all their rows.
+        result_bytes = tile.rows * max(panels, 1) * tile.columns * f32.bytes
+        most = max(min(most, target.l2_bytes // 2 // result_bytes), 1)
     prefetch, (blocks, per_block) = not resident and tile.lanes > 1, chunks(tiles, most)
     whole_blocks |= left is Left.READ_BY_WIDENED
     if not isinstance(tiles, int):

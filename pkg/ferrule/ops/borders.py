@@ -6,7 +6,7 @@ import enum
 
 import numpy as np
 
-from ferrule.arith import can_prove, estimate, larger, simplify
+from ferrule.arith import can_prove, estimate, larger, simplify, size_of
 from ferrule.ir import Array, Call, Dim, Expr, Shape, TensorType, as_expr, cast, i64
 from ferrule.ir import elementwise as ew
 from ferrule.kernels.operands import Operand
@@ -20,6 +20,7 @@ from ferrule.ops.views import Requirements, reshape, static, transpose
 from ferrule.target import Target
 
 _SHORTEST_COPIED = 32
+_MOST_FOLLOWING = 7
 """A row of fewer elements gains too little from being copied in vectors."""
 
 
@@ -73,9 +74,9 @@ class PadBorder(Operator):
         return self.replace(axis=perm.index(self.axis))(transpose(x, perm))
 
     def implement(self, target: Target, x: Expr) -> Expr | None:
-        """Along the last axis only the borders need be read an element at a time."""
-        size = x.shape[self.axis]
-        if self.axis < x.rank - 1 or estimate(size) < _SHORTEST_COPIED:
+        """If few elements follow the axis, only the borders need be read a few at a time."""
+        size, after = x.shape[self.axis], size_of(x.shape[self.axis + 1 :])
+        if estimate(after) > _MOST_FOLLOWING or estimate(size) < _SHORTEST_COPIED:
             return None
         ends = ((0, self.before), (self.before + size, self.after))
         first, last = (Gather(self.axis)(x, self._sources(x, *end)) for end in ends)

@@ -1,14 +1,14 @@
 """Operators that index one tensor by another.
 
-Only `wrap_indices` can fail. The others take indices that have been through it, which leaves them
-as plain index expressions, free to fuse.
+Indices are checked by `wrap_indices`. The others take indices that have been through it, which
+leaves them as plain index expressions, free to fuse. One kernel does both, for speed.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from ferrule.arith import can_prove, estimate, size_of
+from ferrule.arith import can_prove, ceil_div, estimate, same, size_of
 from ferrule.errors import RunError
 from ferrule.ir import (
     Array,
@@ -18,6 +18,7 @@ from ferrule.ir import (
     Shape,
     TensorType,
     as_expr,
+    boolean,
     cast,
     i64,
     index,
@@ -26,20 +27,26 @@ from ferrule.ir import (
     where,
 )
 from ferrule.ir import elementwise as ew
+from ferrule.ir.dtypes import u64
 from ferrule.ir.intrinsic import common_dtype
-from ferrule.kernels.loops import axis_names, nest
+from ferrule.kernels.loops import axis_names, chunk_length, nest, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.sweeps.elementwise import copy
-from ferrule.ops.checks import Checked
-from ferrule.ops.creation import full, iota, sizes_tensor
+from ferrule.ops.creation import full, iota
 from ferrule.ops.machinery.attributes import READS_NARROW, REPEATS_ROWS, Access
 from ferrule.ops.machinery.declaration import Operator, expect, normal_axis, operator, with_item
 from ferrule.ops.machinery.narrow import KEEPS_NARROW
-from ferrule.ops.reductions import Reducer, reduce
+from ferrule.ops.reductions import Reducer
 from ferrule.ops.views import Broadcast, Requirements, move_axis, reshape, static, transpose
 from ferrule.target import Target
 
 _MANY_INDICES = 4096
+_CHUNK = 2048
+"""The most indices that one task looks up."""
+
+
+def _out_of_range(size: Dim) -> str:
+    return f"an index is out of range for an axis of size {show(size)}"
 
 
 @operator("wrap_indices", epilogue=False)
@@ -52,14 +59,10 @@ class WrapIndices(Operator):
         expect(indices.dtype.is_integer, f"expected integer indices, got {indices.dtype}")
         return TensorType(i64, indices.shape)
 
-    @property
-    def _fault(self) -> str:
-        return f"an index is out of range for an axis of size {show(self.size)}"
-
     def evaluate(self, indices: Array) -> Array:
         (size,), wide = static((self.size,)), indices.astype(np.int64)
         if ((wide < -size) | (wide >= size)).any():
-            raise RunError(self._fault)
+            raise RunError(_out_of_range(self.size))
         return np.where(wide < 0, wide + size, wide)
 
     def access(self, position: int) -> Access:
@@ -74,17 +77,11 @@ class WrapIndices(Operator):
                     return broadcast(self(few))
         return None
 
-    def by_reduction(self, indices: Expr) -> Expr:
-        """The same in operators that fuse into a reader, once one pass has checked them all."""
-        given, size = cast(indices, i64), reshape(sizes_tensor([self.size]), ())
-        farthest = reduce(ew.maximum(given, ~given), Reducer.MAX)
-        return where(given < 0, given + Checked(self._fault)(size, farthest < size), given)
-
     def emit(self, b: KernelBuilder, result: Result, indices: Operand) -> None:
         size = cast(as_expr(self.size), i64)
         with nest(b, axis_names(len(indices.shape)), indices.shape) as at:
             given = b.let("given", cast(indices[at], i64))
-            b.check((given >= -size) & (given < size), self._fault)
+            b.check((given >= -size) & (given < size), _out_of_range(self.size))
             result[at] = where(given < 0, given + size, given)
 
 
@@ -167,9 +164,9 @@ class GatherElements(Operator):
     def implement(self, target: Target, x: Expr, indices: Expr) -> Expr | None:
         """There is an index for each element, so storing them would be most of the work."""
         match indices:
-            case Call(args=(given,), attrs=WrapIndices() as wrap):
+            case Call(args=(given,), attrs=WrapIndices(size)) if same(size, x.shape[self.axis]):
                 if estimate(size_of(given.shape)) >= _MANY_INDICES:
-                    return self(x, wrap.by_reduction(given))
+                    return CheckedGatherElements(self.axis)(x, cast(given, i64))
         return None
 
     def adjoint(self, gradient: Expr, result: Expr, x: Expr, indices: Expr) -> tuple[Expr, None]:
@@ -178,6 +175,45 @@ class GatherElements(Operator):
             own = reshape(iota(count), with_item((1,) * x.rank, axis, count))
             offsets = offsets * cast(as_expr(size), i64) + (indices if axis == self.axis else own)
         return reshape(_sums_by_row(size_of(x.shape), 1, offsets, gradient), x.shape), None
+
+
+@operator("checked_gather_elements", epilogue=False)
+class CheckedGatherElements(Operator):
+    """`GatherElements` of `WrapIndices`, in one pass over the indices."""
+
+    axis: int
+
+    def infer(self, x: Expr, indices: Expr) -> TensorType:
+        return GatherElements(self.axis).infer(x, indices)
+
+    def evaluate(self, x: Array, indices: Array) -> Array:
+        wrapped = WrapIndices(x.shape[self.axis]).evaluate(indices)
+        return GatherElements(self.axis).evaluate(x, wrapped)
+
+    def label(self) -> str:
+        return "gather_elements"
+
+    def access(self, position: int) -> Access:
+        return Access.ONCE if position else Access.STRIDED
+
+    def emit(self, b: KernelBuilder, result: Result, x: Operand, indices: Operand) -> None:
+        (*outer, length), size = indices.shape, cast(as_expr(x.shape[self.axis]), i64)
+        # A task cannot end the run, so each leaves a flag.
+        passed = b.scratch("passed", boolean, *outer, ceil_div(length, _CHUNK))
+        with tasks(b, passed.shape, 2 * min(estimate(length), _CHUNK)) as task:
+            *row, chunk = task
+            valid = b.variable("valid", as_expr(True))
+            with b.loop("i", chunk_length(length, chunk, _CHUNK)) as i:
+                at = (*row, chunk * _CHUNK + i)
+                given = b.let("given", indices[at])
+                wrapped = b.let("wrapped", given + (size & (given >> 63)))
+                with b.when(cast(wrapped, u64) < cast(size, u64)):
+                    result[at] = x[with_item(at, self.axis, cast(wrapped, index))]
+                with b.otherwise():
+                    b.store(valid, (), as_expr(False))
+            b.store(passed, task, valid[()])
+        with b.loop("task", size_of(passed.shape)) as each:
+            b.check(passed[each], _out_of_range(x.shape[self.axis]))
 
 
 def gather_elements(x: Expr, indices: Expr, axis: int = 0) -> Expr:
@@ -250,6 +286,7 @@ class Scatter(Operator):
 
 
 Scatter.op.set(KEEPS_NARROW, True)
+CheckedGatherElements.op.set(KEEPS_NARROW, True)
 
 
 def _sums_by_row(count: Dim, width: Dim, rows: Expr, values: Expr) -> Expr:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ferrule.arith import can_prove, estimate, simplify
-from ferrule.ir import Array, Dim, Expr, Kind, Shape, TensorType, as_expr, i64, show, where
+from ferrule.ir import Array, Dim, Expr, Kind, TensorType, as_expr, i64, show, where
 from ferrule.ir import elementwise as ew
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.selection.extremes import best_positions
 from ferrule.kernels.selection.ranking import first_in_order
 from ferrule.kernels.selection.sorting import Order
+from ferrule.kernels.sweeps.reduction import swapped
 from ferrule.ops.machinery.attributes import Access
 from ferrule.ops.machinery.declaration import Operator, expect, normal_axis, operator, with_item
 from ferrule.ops.views import Requirements, move_axis, static
@@ -53,7 +56,12 @@ class ArgExtreme(Operator):
         return Access.ONCE
 
     def emit(self, b: KernelBuilder, result: Result, x: Operand) -> None:
-        best_positions(b, result, x, self.axis, self._key)
+        length, is_last = x.shape[-1], self.axis == len(x.shape) - 1
+        is_short = isinstance(length, int) and length <= 2 * b.vector(x.dtype).lanes
+        if is_last and is_short and _has_many_rows(b, x):
+            _with_a_row_a_lane(b, result, x, self._key)
+        else:
+            best_positions(b, result, x, self.axis, self._key)
 
     def _key(self, value: Expr) -> Expr:
         key = Order(descending=self.largest).key(value)
@@ -101,12 +109,8 @@ class Ranking(Operator):
         is_few = isinstance(self.count, int) and 0 < self.count <= _MOST_IN_REGISTERS
         is_short = isinstance(length, int) and length * estimate(self.count) <= _MOST_INSERTIONS
         is_strided = last > 0 and x.stride(last) != 1
-        has_many_rows = last > 0 and estimate(x.shape[-2]) >= b.vector(x.dtype).lanes > 1
-        if is_few and has_many_rows and (is_strided or is_short):
-            # Each lane of a vector takes a row.
-            columns = x.viewed(_swap_last(x.shape), _swap_last)
-            firsts = result.viewed(_swap_last(result.shape), _swap_last)
-            best_positions(b, firsts, columns, last - 1, order.key)
+        if is_few and _has_many_rows(b, x) and (is_strided or is_short):
+            _with_a_row_a_lane(b, result, x, order.key)
         elif is_few and is_short:
             best_positions(b, result, x, last, order.key)
         else:
@@ -117,8 +121,14 @@ class Ranking(Operator):
                     result[(*outer, k)] = positions[k]
 
 
-def _swap_last(items: Shape) -> Shape:
-    return (*items[:-2], items[-1], items[-2])
+def _has_many_rows(b: KernelBuilder, x: Operand) -> bool:
+    return len(x.shape) > 1 and estimate(x.shape[-2]) >= b.vector(x.dtype).lanes > 1
+
+
+def _with_a_row_a_lane(
+    b: KernelBuilder, result: Result, x: Operand, key: Callable[[Expr], Expr]
+) -> None:
+    best_positions(b, swapped(result), swapped(x), len(x.shape) - 2, key)
 
 
 def _copy_of(b: KernelBuilder, row: Operand) -> Operand:

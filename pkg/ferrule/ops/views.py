@@ -83,12 +83,29 @@ Reshape.op.set(SAME_BYTES, True)
 
 
 def _reposition(old: Shape, new: Shape, at: Shape) -> Shape:
-    """The place in shape `new` of what is `at` in shape `old`. Axes that both end with are kept."""
-    shared = 0
-    while shared < min(len(old), len(new)) and structural_equal(old[~shared], new[~shared]):
-        shared += 1
-    split = len(old) - shared
-    return (*unflatten(flat_index(old[:split], at[:split]), new[: len(new) - shared]), *at[split:])
+    """The place in shape `new` of what is `at` in shape `old`.
+
+    Each run of axes that has the same size in both is done apart, which keeps divisions small.
+    """
+    position: Shape = ()
+    while old and new and (lengths := _last_runs(old, new)):
+        (old, run), (at, within) = ((x[: -lengths[0]], x[-lengths[0] :]) for x in (old, at))
+        position = unflatten(flat_index(run, within), new[-lengths[1] :]) + position
+        new = new[: -lengths[1]]
+    return unflatten(flat_index(old, at), new) + position
+
+
+def _last_runs(old: Shape, new: Shape) -> tuple[int, int] | None:
+    """How many last axes of each shape are the fewest that have the same number of elements."""
+    if structural_equal(old[-1], new[-1]):
+        return 1, 1
+    sizes = [size_of(new[-count:]) for count in range(1, len(new) + 1)]
+    for count in range(1, len(old) + 1):
+        size = size_of(old[-count:])
+        for other, candidate in enumerate(sizes, 1):
+            if structural_equal(size, candidate):
+                return count, other
+    return None
 
 
 def reshape(x: Expr, shape: Sequence[Dim]) -> Expr:

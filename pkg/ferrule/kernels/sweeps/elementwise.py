@@ -16,7 +16,6 @@ from ferrule.ir import (
     Load,
     Shape,
     Var,
-    boolean,
     post_order,
 )
 from ferrule.ir import elementwise as ew
@@ -98,7 +97,7 @@ def _copy_by_squares(
 ) -> bool:
     """Copies if `source` is best read along another axis than its last, and says whether it did."""
     shape, lanes = source.shape, b.vector(source.dtype).lanes
-    if lanes == 1 or source.dtype is boolean:
+    if lanes == 1:
         return False
     axis = max((a for a, size in enumerate(shape[:-1]) if _is_read_along(source, a)), default=None)
     if axis is None:

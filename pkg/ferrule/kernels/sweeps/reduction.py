@@ -10,7 +10,7 @@ import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -31,6 +31,7 @@ from ferrule.ir import (
     Expr,
     ScalarType,
     Shape,
+    Var,
     as_expr,
     cast,
     f64,
@@ -47,6 +48,10 @@ _Tensor = TypeVar("_Tensor", Operand, Result)
 
 _CHAINS = 4
 """Independent accumulators, which hide the latency of an addition and slow the growth of error."""
+_WIDEST_STRIP = 2048
+"""The bytes of a row that are read together, where narrower strips would defeat prefetching."""
+_MOST_STREAMS = 16
+"""How many rows a CPU can follow at once."""
 _LONGEST_CHAIN = 128
 """The steps of one accumulator in a piece. A sum of so many equal floats can be 4e-6 off."""
 
@@ -91,8 +96,27 @@ def reduce(
     if contiguous and merged > 1 and 0 not in x.shape:
         x, result = _with_one_last_axis(x, merged), _with_one_last_axis(result, merged)
         axes = tuple(axis for axis in axes if axis <= rank - merged)
+    if is_along_rows and has_short_rows(b, x) and len(x.shape) - 2 not in axes:
+        x, result = swapped(x), swapped(result)
+        axes, is_along_rows = (*axes[:-1], axes[-1] - 1), False
     kind = _AlongRows if is_along_rows else _DownColumns
     kind(b, result, x, axes, monoid).emit()
+
+
+def has_short_rows(b: KernelBuilder, x: Operand) -> bool:
+    """Whether a vector is better filled with one element of each of several rows."""
+    (*outer, length), lanes = x.shape, b.vector(x.dtype).lanes
+    is_short = isinstance(length, int) and 0 < length < lanes
+    return is_short and bool(outer) and estimate(outer[-1]) >= lanes
+
+
+def swapped(tensor: _Tensor) -> _Tensor:
+    """The view whose last two axes have changed places."""
+
+    def swap(items: Shape) -> Shape:
+        return (*items[:-2], items[-1], items[-2])
+
+    return tensor.viewed(swap(tensor.shape), swap)
 
 
 def _with_one_last_axis(tensor: _Tensor, merged: int) -> _Tensor:
@@ -132,14 +156,15 @@ class _Reduction(ABC):
 
     def emit(self) -> None:
         b, dtype, (chain, grid) = self.b, self.x.dtype, self.pieces()
-        (strips, count, lanes), cycles = self.strips(), estimate(chain) * _CHAINS
+        strips, count, lanes = self.strips()
+        cycles = estimate(chain) * max(count, _CHAINS)
         read: Callable[[Shape, Dim, Shape], _Strip] = self.fold
         if estimate(chain) > _LONGEST_CHAIN and b.target.vector_bytes:
             # Pieces are tasks, in the order of memory.
             totals = b.scratch("totals", dtype, *self._kept, *grid, strips, count * lanes)
-            with tasks(b, totals.shape[:-1], _LONGEST_CHAIN * _CHAINS) as at:
+            with tasks(b, totals.shape[:-1], _LONGEST_CHAIN * max(count, _CHAINS)) as at:
                 values = self.fold(at[: len(self._kept)], at[-1], at[len(self._kept) : -1])
-                with b.unrolled("v", count) as v:
+                with _each(b, count) as v:
                     b.store(totals, (*at, v * lanes), values(v))
 
             def stored(row: Shape, strip: Dim, piece: Shape) -> _Strip:
@@ -159,11 +184,11 @@ class _Reduction(ABC):
         b, monoid, dtype, (_, count, lanes) = self.b, self.monoid, self.x.dtype, self.strips()
         wide = f64 if monoid.drifts(dtype) else dtype
         totals = b.local("total", ScalarType(wide, lanes), count)
-        with b.unrolled("v", count) as v:
+        with _each(b, count) as v:
             b.store(totals, v, literal(monoid.identity, wide))
         with nest(b, ("band", "part")[: len(grid)], grid) as piece:
             values = read(piece)
-            with b.unrolled("v", count) as v:
+            with _each(b, count) as v:
                 b.store(totals, v, monoid.combine(totals[v], cast(values(v), wide)))
         return lambda v: b.let("value", cast(totals[v], dtype))
 
@@ -228,8 +253,12 @@ class _DownColumns(_Reduction):
     """The last axis is kept. A piece is a band of rows."""
 
     def strips(self) -> tuple[Dim, int, int]:
-        lanes = self.vector.lanes
-        strips, count = chunks(ceil_div(self.length, lanes), _CHAINS)
+        lanes, most, size = self.vector.lanes, _CHAINS, self.x.dtype.bytes
+        is_long = isinstance(self.length, int) and self.length * size >= _WIDEST_STRIP
+        is_far = estimate(size_of(self.x.shape)) * size > self.b.target.l2_bytes
+        if lanes > 1 and is_long and is_far and estimate(size_of(self.summed)) > _MOST_STREAMS:
+            most = _WIDEST_STRIP // (lanes * size)
+        strips, count = chunks(ceil_div(self.length, lanes), most)
         return strips, count, lanes
 
     def pieces(self) -> tuple[Dim, Shape]:
@@ -240,12 +269,12 @@ class _DownColumns(_Reduction):
         """Gives each vector of a strip with its first column and, if that may be few, its lanes."""
         _, count, lanes = self.strips()
         ragged = simplify(self.length % (count * lanes)) != 0
-        with self.b.unrolled("v", count) as v:
+        with _each(self.b, count) as v:
             first = (strip * count + v) * lanes
             yield v, first, self.length - first if ragged else None
 
     def fold(self, row: Shape, strip: Dim, piece: Shape) -> _Strip:
-        chains = _start(self.b, "partial", self.vector, self.monoid)
+        chains = _start(self.b, "partial", self.vector, self.monoid, self.strips()[1])
         with self.steps(piece, _LONGEST_CHAIN) as step:
             for v, first, count in self._vectors(strip):
                 value = self.x.vector((*self.position(row, step), first), self.vector.lanes, count)
@@ -277,9 +306,16 @@ def fold_row(
     return cast(total[()], vector.dtype)
 
 
-def _start(b: KernelBuilder, name: str, vector: ScalarType, monoid: Monoid) -> Buffer:
-    chains = b.local(name, vector, _CHAINS)
-    with b.unrolled("v", _CHAINS) as v:
+def _each(b: KernelBuilder, vectors: int) -> AbstractContextManager[Var]:
+    """A loop over accumulators. Unrolling it keeps a few of them in registers."""
+    return b.unrolled("v", vectors) if vectors <= _CHAINS else b.loop("v", vectors)
+
+
+def _start(
+    b: KernelBuilder, name: str, vector: ScalarType, monoid: Monoid, count: int = _CHAINS
+) -> Buffer:
+    chains = b.local(name, vector, count)
+    with _each(b, count) as v:
         b.store(chains, v, literal(monoid.identity, vector.dtype))
     return chains
 

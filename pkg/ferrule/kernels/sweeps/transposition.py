@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ferrule.arith import ceil_div, simplify, smaller
-from ferrule.ir import Dim, Expr
+from ferrule.ir import Dim, Expr, TensorType, boolean, i32
 from ferrule.ir import elementwise as ew
 from ferrule.kernels.instructions import transpose_square
 from ferrule.kernels.loops import chunk_length, tasks
@@ -15,6 +15,9 @@ _ROWS, _COLUMNS = 64, 64
 
 def transpose(b: KernelBuilder, result: Result, x: Operand, cycles_each: float) -> None:
     """Writes `x[..., j, i]` to `result[..., i, j]`. Vectors run along the last axes."""
+    if x.dtype is boolean:
+        _transpose_flags(b, result, x, cycles_each)
+        return
     (*batch, height, width), vector = result.shape, b.vector(x.dtype.storage)
     lanes, grid = vector.lanes, (ceil_div(height, _ROWS), ceil_div(width, _COLUMNS))
 
@@ -45,3 +48,12 @@ def transpose(b: KernelBuilder, result: Result, x: Operand, cycles_each: float) 
                 square(outer, i, j, is_whole=True)
             with b.otherwise():
                 square(outer, i, j, is_whole=False)
+
+
+def _transpose_flags(b: KernelBuilder, result: Result, x: Operand, cycles_each: float) -> None:
+    """A vector of bool has no shuffles of its own, but is as wide as one of `i32`."""
+    words = Operand(TensorType(i32, x.shape), lambda at: ew.cast(x[at], i32))
+    flags = Result(
+        TensorType(i32, result.shape), lambda at, word: result.write(at, ew.not_equal(word, 0))
+    )
+    transpose(b, flags, words, cycles_each)

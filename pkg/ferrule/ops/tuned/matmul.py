@@ -57,8 +57,8 @@ from ferrule.ops.tuned.encoded import encoded_product, halves_under
 from ferrule.ops.tuned.integer import Centered, integer_layer, less_product
 from ferrule.ops.tuned.integer_steps import Steps, fed_steps, known_steps
 from ferrule.ops.tuned.panels import Panels, joined_panels
-from ferrule.ops.tuned.vectors import vector_product
-from ferrule.ops.views import broadcast_to, reshape, static
+from ferrule.ops.tuned.vectors import is_better_transposed, vector_product
+from ferrule.ops.views import broadcast_to, reshape, static, transpose
 from ferrule.rewrite import PassContext
 from ferrule.target import Target
 from ferrule.target.embedded import is_microcontroller
@@ -191,8 +191,12 @@ def _implement(call: Call, target: Target) -> Expr | None:
     narrow = encoded_product(target, a, b, int8_activations=attrs.int8_activations)
     if narrow is not None:
         return narrow
-    thin = vector_product(target, a, b)
-    return packed_product(target, a, b) if thin is None else thin
+    if (thin := vector_product(target, a, b)) is not None:
+        return thin
+    if is_better_transposed(target, a, b):
+        left, right = (transpose(x, (1, 0)) for x in (b, a))
+        return transpose(packed_product(target, left, right), (1, 0))
+    return packed_product(target, a, b)
 
 
 def _on_bytes(target: Target, a: Expr, b: Expr) -> Expr | None:

@@ -1,4 +1,4 @@
-"""Products of a matrix and a vector as sums, which read the matrix once and where it lies."""
+"""Products of a matrix and one vector or a few, which read the matrix once and where it lies."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from ferrule.ops.machinery.weights import is_narrow_weight
 from ferrule.ops.reductions import Reducer, reduce
 from ferrule.ops.views import Transpose, move_axis, reshape, restate
 from ferrule.target import Target
+
+_FEW_ROWS = 16
 
 
 def vector_product(target: Target, a: Expr, b: Expr) -> Expr | None:
@@ -25,6 +27,15 @@ def vector_product(target: Target, a: Expr, b: Expr) -> Expr | None:
         sums = _weighted_rows(move_axis(b, -1, -2), move_axis(a, -1, -2))
         return reshape(sums, (*sums.shape[:-1], 1, sums.shape[-1]))
     return None
+
+
+def is_better_transposed(target: Target, a: Expr, b: Expr) -> bool:
+    """Whether packing the few rows of `a` would spare transposing all of `b` in each run."""
+    if not target.vector_bytes or isinstance(b, Constant) or is_narrow_weight(b) or a.rank > 2:
+        return False
+    rows, columns = estimate(a.shape[-2]), estimate(b.shape[-1])
+    is_thin = rows <= _FEW_ROWS and columns >= 4 * _FEW_ROWS
+    return is_thin and b.rank == 2 and _last_stored_axis(b) == 0
 
 
 def _same_batch(a: Expr, b: Expr) -> bool:

@@ -41,6 +41,7 @@ from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import LANE, lane, splat, vector_of
 from ferrule.kernels.instructions import constant_lanes
 from ferrule.passes.analysis.dataflow import attribute
+from ferrule.passes.loop.short_elements import with_full_registers
 from ferrule.passes.loop.shuffles import shuffled_load
 from ferrule.passes.loop.simplify import effect_of, simplify_function
 from ferrule.passes.loop.statements import instantiate
@@ -65,6 +66,7 @@ def vectorize(module: Module) -> Module:
 def _split(_: Stmt, loop: Stmt) -> Stmt:
     if not isinstance(loop, For) or loop.schedule is not Schedule.VECTORIZED:
         return loop
+    loop = with_full_registers(loop, PassContext.current().target) or loop
     lanes, body = loop.lanes or _natural_lanes(loop), _without_index_lets(loop.body)
     if lanes == 1:
         return loop.replace(schedule=Schedule.SERIAL, lanes=None)
