@@ -146,7 +146,7 @@ def _fed(feeds: Mapping[str, Any], name: str) -> Any:
 
 
 def _shape_of(info: onnx.ValueInfoProto, feeds: Mapping[str, Any]) -> tuple[int | str, ...] | None:
-    """That of a tensor. Of a sequence's or an optional's items only the rank counts, if any."""
+    """The shape to build an input for. For a sequence or an optional, it fixes only the rank."""
     if info.type.HasField("tensor_type"):
         return tuple(np.shape(_fed(feeds, info.name)))
     value = feeds.get(info.name)

@@ -137,7 +137,10 @@ class _Lowering:
     progress: Progress | None
 
     def run(self, held: list[Module], targets: list[Target]) -> None:
-        """Takes the module out of `held` once the last of the targets has it."""
+        """Lowers the one module in `held` for each target, and adds its C to the build.
+
+        The module is popped from `held` for the last target, so that passes can free its weights.
+        """
         # A user's context is shown the whole module after each pass, so then nothing goes ahead.
         is_watched = PassContext.is_active()
         steps = (pipeline.for_library if is_watched else pipeline.to_kernels)(

@@ -19,7 +19,7 @@ from ferrule.errors import InputError
 from ferrule.frontend.onnx.reading.files import OnnxSource
 from ferrule.frontend.sources import Choices, opened
 from ferrule.ir import Module
-from ferrule.passes.loop.occupancy import fullest, tenants
+from ferrule.passes.loop.occupancy import arena_blocks, fullest
 from ferrule.passes.options.outputs import Outputs
 from ferrule.passes.options.quantized_io import Levels, with_quantized_io
 from ferrule.passes.options.specialization import Dims, Params, Shapes
@@ -151,9 +151,9 @@ def export_c(
 
 def _measuring(peak: list[LiveTensor], settings: Settings) -> Pass:
     def measure_arena(module: Module) -> Module:
-        everyone = tenants(module, {}, settings.threads, bounded=not settings.allocator)
+        blocks = arena_blocks(module, {}, settings.threads, bounded=not settings.allocator)
         peak.extend(
-            LiveTensor(t.name, tuple(map(str, t.span or ())), t.size) for t in fullest(everyone)
+            LiveTensor(t.name, tuple(map(str, t.span or ())), t.size) for t in fullest(blocks)
         )
         return module
 

@@ -7,7 +7,7 @@ import pytest
 import ferrule as fr
 from ferrule import ir
 from ferrule.passes import PassContext
-from ferrule.passes.loop.occupancy import fullest, tenants
+from ferrule.passes.loop.occupancy import arena_blocks, fullest
 from support.examples import example
 from support.graphs import assert_close
 from support.real_models import benchmarks, fetch, run_example
@@ -122,9 +122,9 @@ def test_the_arena_is_little_more_than_what_is_alive_at_once(name):
     stages = {}
     with PassContext(observers=[stages.setdefault]):
         fr.compile(path)
-    everyone = tenants(stages["lower_intrinsics"], oracle.open_dims(feed), workers=1)
-    arena = max(tenant.offset + tenant.size for tenant in everyone)
-    peak = sum(tenant.size for tenant in fullest(everyone))
+    blocks = arena_blocks(stages["lower_intrinsics"], oracle.open_dims(feed), workers=1)
+    arena = max(block.offset + block.size for block in blocks)
+    peak = sum(block.size for block in fullest(blocks))
     print(f"{name}: {arena:,} bytes, {arena / peak:.3f} times the peak")
     assert arena <= 1.15 * peak
     assert arena <= 12e6

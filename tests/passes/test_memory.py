@@ -25,7 +25,7 @@ def test_blocks_that_are_live_together_never_overlap(blocks, value):
         return substitute_sizes(ir.TensorType(ir.f32, (size,)), {n: value}).shape[0]
 
     places, total = pack(blocks)
-    offsets = {block: place.offset for block, place in places.items()}
+    offsets = {block: place.in_bytes for block, place in places.items()}
     spans = {block: range(at(offsets[block]), at(offsets[block] + block.size)) for block in blocks}
     assert all(span.stop <= at(total) for span in spans.values())
     for a, b in itertools.combinations(blocks, 2):
@@ -58,6 +58,6 @@ def test_a_plan_grows_linearly_with_its_open_sizes():
         places, total = pack(blocks)
         needed = ir.TensorType(ir.f32, (total,))
         assert substitute_sizes(needed, dict.fromkeys(symbols, 1)).shape == (4 * (count // 2 + 1),)
-        return len(ir.post_order((total, *(place.offset for place in places.values()))))
+        return len(ir.post_order((total, *(place.in_bytes for place in places.values()))))
 
     assert nodes(120) < 3.5 * nodes(40)

@@ -86,7 +86,9 @@ def _print_table(kernels: Sequence[KernelProfile], limits: Limits, threads: int)
     )
     for kernel in sorted((k for k in kernels if k.seconds), key=lambda k: -k.seconds):
         more = len(kernel.nodes) - _NODES_SHOWN
-        nodes = ", ".join(kernel.nodes[:_NODES_SHOWN]) + f" and {more} more" * (more > 0)
+        nodes = ", ".join(kernel.nodes[:_NODES_SHOWN])
+        if more > 0:
+            nodes += f" and {more} more"
         rate = f"{kernel.flops / kernel.seconds / 1e9:.1f}" if kernel.flops else "-"
         trips = f" x {kernel.calls}" if kernel.calls > 1 else ""
         click.echo(

@@ -62,7 +62,7 @@ class Choices:
         return import_file(source, self.dims, self.shapes, self.params, tied=tied)
 
     def _names(self, source: OnnxFile | Module) -> tuple[list[str], list[str]]:
-        """Those of the inputs that stay open, and of the outputs."""
+        """The names of the inputs that stay open, and those of the outputs."""
         if isinstance(source, OnnxFile):
             inputs = [info.name for info in fed_inputs(source.model.graph)]
             outputs = [info.name for info in source.model.graph.output]

@@ -26,7 +26,7 @@ def _activation(
     lowering: Callable[[Expr], Expr],
     slope: Callable[[Expr, Expr], Expr],
 ) -> Intrinsic:
-    """`slope` gives the derivative from the result and the argument."""
+    """Declares an activation. `slope` gives its derivative, from the result and the argument."""
     op = Intrinsic(
         name, 1, accepts, evaluate, vectorizable=Kind.ANY, adjoint=lambda g, y, x: g * slope(y, x)
     )
@@ -89,7 +89,10 @@ silu = _activation(
 
 
 def _as_silu(product: Call, _: Target) -> Expr | None:
-    """It is found this late so that backends see the two operators that the model has."""
+    """x * sigmoid(x) -> silu(x)
+
+    This is done late, so that backends see the two operators that the model has.
+    """
     for x, gate in (product.args, product.args[::-1]):
         if isinstance(gate, Call) and gate.op is sigmoid and gate.args[0] is x:
             return silu(x)

@@ -67,7 +67,10 @@ class _RowWriter(Operator):
         starts: Operand,
         rows: Dim,
     ) -> Iterator[tuple[Shape, Dim]]:
-        """Writes from the start on, in tasks of about `rows` rows. Gives their place and start."""
+        """Writes the new rows, in a task for each position on the outer axes.
+
+        Inside the task, it yields that position and the first new row. `rows` estimates the work.
+        """
         outer, inner = new.shape[: self.axis], new.shape[self.axis + 1 :]
         with tasks(b, outer, estimate(rows * size_of(inner)) / 4) as at:
             given = cast(starts.stretched(at[:1] or (0,)), index)

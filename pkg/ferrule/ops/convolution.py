@@ -86,7 +86,7 @@ class Conv(Windowed):
         return super().prefers_layout(x)
 
     def _suits_planes(self, target: Target, dtype: DType, shape: Shape, weights: Shape) -> bool:
-        """A tile of the planar kernel needs several rows, and their lines must stay in cache."""
+        """Whether to use the planar kernel, whose tile needs several rows that stay in cache."""
         if dtype is not f32 or self.window.rank != 2 or self.window.taps == 1:
             return False
         is_shallow = estimate(weights[1]) * self.window.reach(0) <= _MOST_PLANAR_LINES

@@ -22,7 +22,7 @@ def _multiply_high(a: Array, b: Array) -> Array:
 
 
 def _by_helper(call: Call, target: Target) -> Expr:
-    """There are helpers for scalars and for full registers. A short row has a shorter vector."""
+    """Lowers a call to its helper in C, lane by lane if its vector is shorter than a register."""
     if call.lanes not in (1, target.lanes(i32.bits)):
         return vector_of(
             lambda i: helper(call.op.name, *(lane(x, i) for x in call.args)), call.lanes

@@ -111,7 +111,7 @@ class GroupNorm(Operator):
 
 
 def _rows_as_channels(call: Call, perm: tuple[int, ...]) -> Expr | None:
-    """Normalising the rows of `[n, c, length]` is instance norm, which can have channels last."""
+    """Rewrites a norm of the rows of `[n, c, length]` as instance norm with channels last."""
     (x,), rows = call.args, call.attrs
     assert isinstance(rows, Normalize)
     if perm != channels_last(3) or not rows.centered:

@@ -45,7 +45,10 @@ PAIR = 6
 _BLOCK_ROWS = 64
 """How many rows go through a group of trees while its nodes are in cache."""
 _UNCHECKED_STEPS = 12
-"""A step costs less than a wrong guess, so only deeper walks ask whether all are at leaves."""
+"""The steps of a walk that are taken without testing whether every tree is at a leaf.
+
+A step costs less than a mispredicted branch.
+"""
 _CYCLES_PER_STEP = 2
 _MOST_SCALAR_VOTES = 4
 

@@ -54,7 +54,7 @@ class OpenFile:
         )
 
     def copy_to(self, path: Path, mode: int) -> None:
-        """Whoever opens `path` sees the old file or the whole new one, even after a crash."""
+        """Copies the file atomically: even after a crash, `path` is the old file or the new."""
         with replacing(path, mode) as draft:
             copy_file(self.descriptor, draft.fileno())
 
@@ -83,12 +83,12 @@ class Artifact:
 
     @cached_property
     def manifest(self) -> Manifest:
-        """That of the variant which the library picks on this CPU, or else of the last."""
+        """The manifest of the variant that the library picks on this CPU, or else of the last."""
         *better, last = self.description.variants
         return next((own for own in better if all(map(cpu_has, own.features))), last)
 
     def save(self, path: Path) -> None:
-        """The weights go first, so the library never names a file that is not there yet."""
+        """Writes the weight file and then the library, which thus never names a missing file."""
         destination = Path(os.path.realpath(path))
         try:
             if path.exists() and not path.is_file():

@@ -35,7 +35,10 @@ class Contents:
 
     @classmethod
     def initial(cls, manifest: Manifest, known: Mapping[int, int]) -> Self:
-        """Zeros, with no rows where they grow. A size that follows one not `known` is 1."""
+        """The state before the first step: zeros, and caches with no rows.
+
+        `known` gives some of the symbols. A size that follows any other symbol is 1.
+        """
         sizes = {
             size.symbol: known.get(
                 size.symbol, size.first if size.follows is None else known.get(size.follows, 1)

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """Whoever opens `path` sees the old file or all that this block wrote, even after a crash."""
+    """A block that writes a file atomically: even after a crash, `path` is old or wholly new."""
     draft = path.with_name(f".ferrule-{os.urandom(8).hex()}.tmp")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:

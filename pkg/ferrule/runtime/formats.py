@@ -47,7 +47,7 @@ class WeightFile:
 
     @property
     def name(self) -> str:
-        """Follows from the content, so saving new weights never overwrites ones in use."""
+        """The file's name. It follows from the content, so new weights never overwrite old ones."""
         return f"ferrule-{bytes.fromhex(self.digest)[:12].hex()}.weights"
 
     def header(self) -> bytes:
@@ -114,7 +114,7 @@ class Description:
 
 
 def _version(data: bytes, label: str) -> int | None:
-    """That of the footer with which `data` ends, if it has one."""
+    """The format's version in the footer that `data` ends with, or None if it has no footer."""
     if len(data) < _FOOTER.size or not data.endswith(_MAGIC):
         return None
     version: int = _FOOTER.unpack(data[-_FOOTER.size :])[2]

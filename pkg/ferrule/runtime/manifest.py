@@ -21,7 +21,7 @@ ANY_RANK = ("...",)
 
 
 def part_names(name: str) -> tuple[str, str]:
-    """Those of the table of shapes and of an optional's flag, which come after all other names."""
+    """The names of a container's extra tensors: its table of shapes, and its flag."""
     return f"{name}:shapes", f"{name}:present"
 
 

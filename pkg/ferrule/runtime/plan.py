@@ -19,7 +19,7 @@ __all__ = ["Plan", "allocator", "describe_error"]
 
 _CACHE_LINE = 64
 _LARGE_OUTPUT_BYTES = 64 * 1024
-"""From here, stores that straddle cache lines cost more than aligning the array does."""
+"""The size from which an output is aligned, since stores across cache lines then cost more."""
 
 
 class Plan:

@@ -21,7 +21,7 @@ def is_tensor(value: object) -> bool:
 
 
 def viewed(tensor: Any, label: str) -> NDArray[Any]:
-    """`array_of` a tensor that a caller gave, unless that would lose a gradient."""
+    """An array in the memory of a caller's tensor. One that needs a gradient is refused."""
     torch = sys.modules["torch"]
     if tensor.requires_grad and torch.is_grad_enabled():
         raise InputError(

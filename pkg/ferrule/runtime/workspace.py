@@ -17,9 +17,9 @@ __all__ = ["Workspace", "Workspaces"]
 
 _TOLERATED_BYTES = 8 << 20
 _TOLERATED_FACTOR = 4
-"""A workspace is too large for a run if it exceeds what that used by both of these."""
+"""A workspace is too large once it exceeds a run's needs by this factor, and by those bytes."""
 _PATIENCE = 8
-"""So many small runs in a row free it. New memory costs the next large run its page faults."""
+"""How many small runs in a row free a large workspace. New memory costs its page faults."""
 
 
 class Workspace:

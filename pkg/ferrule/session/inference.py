@@ -136,7 +136,7 @@ class InferenceSession:
         return model_metadata(self._opened.provenance)
 
     def get_session_options(self) -> Any:
-        """Those that the session was made with."""
+        """The options that the session was made with."""
         return self._options
 
     def get_providers(self) -> list[str]:
@@ -144,7 +144,7 @@ class InferenceSession:
         return [PROVIDER]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        """None, for the one provider."""
+        """The options of the one provider, which are empty."""
         return {PROVIDER: {}}
 
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
@@ -157,7 +157,7 @@ class InferenceSession:
         """Has no effect, as there is one provider."""
 
     def end_profiling(self) -> str:
-        """No file's name, since a session writes no profile. `ferrule profile` does."""
+        """An empty path, since a session writes no profile. Use `ferrule profile`."""
         return ""
 
     @property
@@ -178,5 +178,5 @@ class InferenceSession:
 
 
 def _copies(described: Sequence[NodeArg]) -> list[NodeArg]:
-    """Callers fill in the open sizes of the shapes that they get."""
+    """Copies of descriptions, since callers often fill in the open sizes of their shapes."""
     return [NodeArg(x.name, x.type, list(x.shape)) for x in described]

@@ -17,7 +17,7 @@ from ferrule.session.descriptions import NodeArg, compiled_arg
 
 @dataclass(frozen=True)
 class Opened:
-    """A model of either kind. `run` is like `Model.run`."""
+    """A model that was compiled from ONNX or loaded from a library. `run` is like `Model.run`."""
 
     run: Callable[..., dict[str, Any]]
     provenance: Provenance

@@ -39,7 +39,9 @@ class GraphOptimizationLevel(enum.IntEnum):
 
 @dataclass
 class SessionOptions:
-    """The thread count and fixed dimensions are honoured. Any other attribute can be set.
+    """ONNX Runtime's options for a session. Any attribute can be set.
+
+    Only the thread count and fixed dimensions have an effect.
 
     Attributes:
         intra_op_num_threads: The most that a run uses, or 0 for the CPUs that the process may use.
@@ -70,7 +72,7 @@ class SessionOptions:
 
 @dataclass
 class RunOptions:
-    """Any attribute can be set, and one is honoured.
+    """ONNX Runtime's options for a run. Any attribute can be set, but only one has an effect.
 
     Attributes:
         terminate: Setting it, from any thread, cancels the runs that were given these options.

@@ -30,7 +30,7 @@ def loads_first(target: Target) -> bool:
 
 
 def _cortex_m(name: str, *features: str, fpu: str | None = None) -> Target:
-    """`name` is GCC's, in which `+nofp` leaves out a core's optional FPU."""
+    """The target for one core. `name` is GCC's, in which `+nofp` leaves out an optional FPU."""
     has_vectors, has_fpu = "mve" in features, "fma" in features
     flags = [f"-mcpu={name}", "-mthumb", f"-mfloat-abi={'hard' if has_fpu else 'soft'}"]
     return Target(

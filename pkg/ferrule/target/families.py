@@ -30,7 +30,7 @@ FAMILIES: Mapping[str, tuple[str, ...]] = {
 """The named targets that each name stands for in a library, the oldest first."""
 
 BYTE_FEATURES = frozenset({"avxvnni", "avx512vnni", "dotprod", "crc", "lse", "rdm"})
-"""Those that serve only products of bytes, with those that come along with Arm's."""
+"""The features that serve only products of bytes, with those that come along with Arm's."""
 BFLOAT16_FEATURES = frozenset({"avx512bf16", "bf16"})
 
 
@@ -40,12 +40,12 @@ def baseline(arch: str) -> Target:
 
 
 def best_first(targets: Collection[Target]) -> list[Target]:
-    """In the order in which a library tries them, each once."""
+    """The distinct targets, in the order in which a library tries them: widest and newest first."""
     return sorted(dict.fromkeys(targets), key=lambda t: (-t.vector_bytes, -len(t.features)))
 
 
 def without_unused(targets: Sequence[Target], unused: Collection[str]) -> list[Target]:
-    """Leaves out each that is another with only features added which the model has no use for."""
+    """`targets`, less any that differs from a lesser one only by features that are `unused`."""
 
     def adds_nothing(target: Target, lesser: Target) -> bool:
         is_alike = (target.vector_bytes, target.l2_bytes) == (lesser.vector_bytes, lesser.l2_bytes)

@@ -75,10 +75,10 @@ _UNASKED_MACROS = {
     "mops": "__ARM_FEATURE_MOPS",
     "rcpc": "__ARM_FEATURE_RCPC",
 }
-"""Those that Ferrule never turns on, but that a compiler uses if `CC` or a `Target` does."""
+"""Features that Ferrule never turns on, but that a compiler uses if `CC` or a `Target` does."""
 
 BASELINE_FLAGS = {"x86_64": ("-march=x86-64",), "aarch64": ("-march=armv8-a",), "generic": ()}
-"""For code that every CPU of an architecture can run."""
+"""The flags for code that every CPU of an architecture can run."""
 
 _LEVELS = ("-march=x86-64-v2", "-march=x86-64-v3", "-march=x86-64-v4")
 _THIS_CPU = ("-march=native", "-mcpu=native")
@@ -92,7 +92,7 @@ def features_in(macros: Collection[str], arch: str) -> frozenset[str]:
 
 
 def possible_features(macros: Collection[str], arch: str) -> frozenset[str]:
-    """All that it might emit, and so all that a CPU must be checked for."""
+    """Every feature that a compiler with these macros might use, and so that a CPU must have."""
     unasked = {name for name, macro in _UNASKED_MACROS.items() if macro in macros}
     return features_in(macros, arch) | unasked
 

@@ -128,7 +128,10 @@ def _first_run(model: Model, feeds: Feeds) -> Feeds:
 
 
 def _error(actual: Array, expected: Array) -> float:
-    """Infinite if the shapes differ, or the places of infinities and NaN."""
+    """The error of an output.
+
+    It is infinite if shapes differ, or the places of infinities and NaN.
+    """
     if actual.shape != expected.shape:
         return np.inf
     if np.array_equal(actual, expected):
@@ -157,7 +160,10 @@ def _differs(actual: Feeds, expected: Feeds, tolerance: float) -> bool:
 
 @dataclass(frozen=True)
 class _Search:
-    """Two bisections. Each builds whole prefixes, which are optimised as the model itself is."""
+    """Finds the first wrong node, and then the pass that is to blame, each by bisection.
+
+    It builds whole prefixes of the model, so that they are optimised as the model itself is.
+    """
 
     model: onnx.ModelProto
     feeds: Feeds

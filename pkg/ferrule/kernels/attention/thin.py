@@ -103,7 +103,7 @@ class ThinProduct:
         return min((self.b.target.vector_registers - 1) // self._tiles[1] - 1, _MOST_VECTORS)
 
     def _row(self, tile: Dim, m: Dim) -> Dim:
-        """The last tile may repeat the last row."""
+        """The index of a tile's `m`th row. The last tile may repeat the last row."""
         return smaller(tile * self._tiles[1] + m, self.left.shape[0] - 1)
 
     def _zeros(self, width: int) -> Buffer:

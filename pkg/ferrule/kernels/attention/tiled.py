@@ -26,7 +26,7 @@ from ferrule.kernels.tiling import CACHE_LINE, Tile, choose_tile
 
 _TASKS_A_HELPER = 12
 _FEWEST_TILES_IN_A_PART = 8
-"""Packing the keys and values costs about as much as one tile of queries."""
+"""The fewest tiles of queries in a task, whose packing of keys and values costs about one."""
 _LONGEST_TURN = 4
 """The most steps that a loop over depth takes at once, if it knows that they divide its length."""
 
@@ -82,7 +82,7 @@ class Tiled:
                 self._mix(rows, scores, norms, values, mixing, seen)
 
     def _parts_of_a_head(self, tiles: Dim) -> Dim:
-        """Each part packs the keys again, so there are only as many as keep the threads busy."""
+        """How many tasks share one head: just enough for the threads, as each packs the keys."""
         workers, heads = Call(WORKERS, ()), larger(size_of(self.problem.batch), 1)
         wanted = ceil_div((workers - 1) * _TASKS_A_HELPER, heads)
         parts = simplify(larger(smaller(wanted, tiles // _FEWEST_TILES_IN_A_PART), 1))

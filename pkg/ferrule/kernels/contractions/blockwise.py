@@ -226,7 +226,7 @@ def stream_levels(
     run, runs = encoding.run, ceil_div(depth, encoding.run)
     # The activations are divided by what `_level_in_place` leaves each level multiplied by.
     shifts = encoding.shift(np.arange(run) % encoding.fields) % 16  # type: ignore[arg-type]
-    factors = np.ldexp(np.float32(1), -shifts * encoding.is_linear)
+    factors = np.ldexp(np.float32(1), -shifts if encoding.is_linear else np.zeros(run, int))
     activations = b.scratch("activations", f32, FEW_ROWS, simplify(runs * run))
     sums = b.scratch("run_sums", f32, FEW_ROWS, runs)
     with b.constant("factors", factors) as table, b.loop("row", rows) as row:

@@ -29,7 +29,7 @@ from ferrule.target.embedded import is_32_bit
 OPEN_TAIL_ROWS = 2
 """An open number of rows ends with tiles this short, the least that keeps the FMA units busy."""
 _MOST_REPEATED_ROWS = 0.015
-"""The share that may be computed twice, to spare the code for a second height of tile."""
+"""The share of rows that may be computed twice, to spare the code of a shorter last tile."""
 _SHALLOWEST_ROLLED = 512
 """The depth from which an epilogue's loop over rows, which is far less code, costs under 0.5%."""
 
@@ -182,7 +182,10 @@ class Contraction:
         overhangs: bool = False,
         repeats: int = 0,
     ) -> None:
-        """`repeats` is how many of the last tile's rows belong to the tile before it."""
+        """Emits one tile of `height` rows, from row `first` on.
+
+        `repeats` is how many of the last tile's rows belong to the tile before it.
+        """
         b, tile, partial = self._b, self._tile, task.partial
         dtype = self._result.dtype
 
@@ -246,7 +249,7 @@ class Contraction:
                 acc.add_excess(elements, own, task.panel * acc.tile.vectors)
 
     def _prefetch_results(self, task: _Task, row: Callable[[Dim], Dim], height: int) -> None:
-        """A tile's rows are too short and far apart for the CPU to see them coming."""
+        """Fetches the lines that a tile will write, which the CPU does not see coming."""
         b, width = self._b, self._tile.columns
         if self._tile.lanes == 1 or is_32_bit(b.target):
             return

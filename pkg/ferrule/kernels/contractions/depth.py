@@ -13,11 +13,7 @@ from ferrule.kernels.tiling import CACHE_LINE, Tile
 from ferrule.target.embedded import is_32_bit, loads_first
 
 _MOST_PRODUCTS = {4: 32, 2: 50}
-"""For each number of steps in a turn of the loop, how many products that turn may have.
-
-With few, counting and prefetching take decoding slots that the arithmetic needs. With many, the C
-compiler starts to move sums between registers.
-"""
+"""For each factor that the loop over depth may be unrolled by, the most products in its body."""
 
 
 def prefetch_pace(b: Builder, tile: Tile, tiles: Dim, *, fields: int = 1) -> Dim:

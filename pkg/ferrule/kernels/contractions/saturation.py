@@ -21,7 +21,10 @@ T = TypeVar("T")
 _LIMIT = 128
 _MOST_VECTORS_IN_A_TILE = 8
 _SMALLEST_TABLE = 1 / 16
-"""Tables have few sizes, in proportion to the weights, so that layers can still share a kernel."""
+"""The least size of a table of extra steps, as a share of the weights.
+
+Tables have only a few sizes, so that layers can still share a kernel.
+"""
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ def share_of_excess(steps: Array, lanes: int, words: int) -> float:
 
 
 def _cut_back(steps: Array) -> tuple[Array, Array]:
-    """The most of `[count, lanes, words]` that cannot saturate, and the rest."""
+    """Splits `[count, lanes, words]` into the most that cannot saturate, and the rest."""
     weights = np.ascontiguousarray(steps).view(np.int8).reshape(*steps.shape, 2, 2)
     kept, low, high = np.empty_like(weights), np.int16(-_LIMIT), np.int16(_LIMIT)
     for word, byte in np.ndindex(steps.shape[-1], 2):

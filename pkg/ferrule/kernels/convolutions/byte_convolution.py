@@ -21,7 +21,7 @@ from ferrule.kernels.products import CoreTile
 from ferrule.kernels.window import Window
 
 _MOST_UNROLLED_PRODUCTS = 32
-"""A Cortex-M0 reaches 32 bytes from an address."""
+"""The most products in an unrolled loop, since a Cortex-M0's load offsets reach 32 bytes."""
 _MOST_UNROLLED_COPIES = 48
 WEIGHT_OFFSET = 128
 """What is added to each weight, for an instruction that loads unsigned bytes sooner."""
@@ -51,7 +51,7 @@ class ByteConvolution:
 
     @property
     def _channels(self) -> int:
-        """Those of one group."""
+        """The number of input channels in one group."""
         return _fixed(self.x.shape[-1]) // _fixed(self.packed.shape[0])
 
     @property

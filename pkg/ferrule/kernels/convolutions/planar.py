@@ -20,7 +20,7 @@ from ferrule.kernels.sweeps.reduction import Monoid
 from ferrule.kernels.window import Window, spatial_names
 
 _BAND_ELEMENTS = 2048
-"""The lines of a band of pooling stay in the first cache."""
+"""The elements in one band of a pooling's rows, which must stay in the first cache."""
 _TILE_ROWS = 8
 _WIDEST_UNROLLED = 7
 
@@ -104,7 +104,10 @@ def pool(b: KernelBuilder, result: Result, x: Operand, window: Window, monoid: M
 def convolve(
     b: KernelBuilder, result: Result, x: Operand, weight: Operand, window: Window, groups: int
 ) -> None:
-    """Two spatial axes. A tile is one vector of several rows, which share their loads."""
+    """Emits a 2-D convolution with channels first.
+
+    A tile is one vector from each of several rows.
+    """
     (batch, _, height, width), vector = result.shape, b.vector(x.dtype)
     filters, channels, lanes = weight.shape[0] // groups, weight.shape[1], vector.lanes
     bands, band = chunks(height, _TILE_ROWS)

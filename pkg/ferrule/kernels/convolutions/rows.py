@@ -89,7 +89,7 @@ def _shared_rows(window: Window) -> int:
 
 
 def shortest_band(window: Window) -> int:
-    """The rows of a result that make up for the inputs which the next band computes again."""
+    """The fewest rows in a band for which the inputs that two bands both compute cost little."""
     return _ROWS_FOR_A_REPEATED_ONE * _shared_rows(window) // window.strides[0]
 
 

@@ -155,7 +155,7 @@ class SlidingRow:
 
 
 def _widest_tile(target: Target, dtype: DType) -> int:
-    """The small targets have few registers, unless they are those of a scalar FPU."""
+    """The most sums in a tile. A 32-bit target has room for few, unless it has an FPU."""
     has_many = dtype.is_float and target.vector_registers > 2 * _WIDEST_TILE
     if has_many or not is_32_bit(target):
         return _WIDEST_TILE

@@ -34,7 +34,7 @@ from ferrule.kernels.window import Window
 from ferrule.target import Target
 
 _PATCH_SIDES = (2, 4)
-"""Errors of the two axes multiply, which rules out larger transforms."""
+"""The outputs that a patch may have on an axis. The axes' errors multiply, so 4 is the limit."""
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class Winograd:
         return n, row * self._patch[0], column * self._patch[1]
 
     def _transform_input(self, inputs: Buffer, slot: Dim, patch: Dim) -> None:
-        """Slots past the last patch fill their tile with it again."""
+        """Transforms the inputs of one patch into `slot`. Slots past the last patch repeat it."""
         b, x, lanes, channels = self._b, self._x, self._vector.lanes, self._channels
         n, top, left = self._corner(smaller(patch, self._count - 1))
         height, width = (size + 2 for size in self._patch)

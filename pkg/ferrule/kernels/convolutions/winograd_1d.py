@@ -37,15 +37,15 @@ from ferrule.kernels.window import Window
 from ferrule.target import Target
 
 _LONGEST_PATCH = 6
-"""A longer one saves few products, and its last outputs have the largest errors."""
+"""The most outputs of a patch. More would save few products, and have the largest errors."""
 _WORTH_MORE_ERROR = 0.8
 """The share of a smaller transform's time that a larger one must beat, having twice its error."""
 _TILES_A_BLOCK = 3
-"""With weights that stay in cache, short blocks overlap memory traffic with arithmetic best."""
+"""The tiles in a block, if weights stay in cache. Short blocks overlap loads with arithmetic."""
 _STEPS_A_SEGMENT = 2
 """What starting a loop over the channels costs, in steps of it."""
 _FEWEST_FILTERS_A_TASK = 128
-"""Tasks that share out the filters each transform the same inputs, which so many make up for."""
+"""The fewest filters in a task, since tasks that split the filters each transform the inputs."""
 
 
 class Transform(Attrs):

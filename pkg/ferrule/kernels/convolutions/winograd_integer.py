@@ -28,12 +28,12 @@ from ferrule.target import Target
 
 _PAIRS = {4: (1,), 6: (1, 2)}
 _DENOMINATORS = {2: 2, 4: 24}
-"""For each side of a patch."""
+"""For each side of a patch, the factor that makes its weight transform whole numbers."""
 _AT_INFINITY = 2
 """The weights of that point are divided by this to fit 16 bits, and its products multiplied."""
 _LOW_SIGN = 1 << 15
 _WORTH_THE_ROOM = 0.9
-"""Its weights take up to eight times the room, so it must gain more than it does for floats."""
+"""A further margin by which it must beat the direct kernel, for weights up to 8 times as large."""
 
 
 def _denominator(patch: Sequence[int]) -> tuple[int, int]:
@@ -78,7 +78,9 @@ def integer_weight_transform(side: int) -> Array:
 
 
 class IntegerWinograd(Winograd):
-    """Its input is of words, each with two channels from 0 to 255 in 16 bits apiece.
+    """`Winograd` in exact integers.
+
+    Each input word holds two channels of 16 bits, from 0 to 255.
 
     The transform is linear, so it is done on both channels of a word at once.
     """
@@ -87,7 +89,7 @@ class IntegerWinograd(Winograd):
         return transform_input(self._b, inputs, _PAIRS)
 
     def _as_operand(self, value: Expr) -> Expr:
-        """A negative low half has borrowed from the high one, which gets that back."""
+        """Separates a word's two halves, by returning what a negative low one borrowed."""
         return (value + _LOW_SIGN) ^ _LOW_SIGN
 
     def _from_points(self, products: Sequence[Expr]) -> list[Expr]:

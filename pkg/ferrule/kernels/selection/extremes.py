@@ -77,7 +77,7 @@ def _scan(
 def _across_lines(
     b: KernelBuilder, result: Result, keys: Operand, axis: int, count: int, lanes: int
 ) -> None:
-    """Each lane has a line of its own."""
+    """Searches several lines at once, with one in each lane."""
     length, (*outer, width) = keys.shape[axis], _moved(keys.shape, axis, 1)
     with tasks(b, (*outer, ceil_div(width, lanes)), 4 * count * estimate(length)) as task:
         line: Shape = (*task[:-1], task[-1] * lanes)
@@ -93,7 +93,7 @@ def _across_lines(
 
 
 def _along_lines(b: KernelBuilder, result: Result, keys: Operand, lanes: int) -> None:
-    """The lanes share a line. Its last vector may overlap the one before."""
+    """Searches one line at a time, with all lanes on it. Its last vector may overlap another."""
     length, dtype = keys.shape[-1], keys.dtype
     minimum = Monoid(ew.minimum, dtype.highest)
     with tasks(b, keys.shape[:-1], 20 + 4 * estimate(length) / lanes) as outer:

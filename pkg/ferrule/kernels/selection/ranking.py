@@ -15,7 +15,7 @@ from ferrule.kernels.selection.search import BLOCK, append_positions
 from ferrule.kernels.selection.sorting import Order, Sorter
 
 _FEWEST_FOLDS = 2
-"""A row that would fold fewer times is sorted whole."""
+"""How many times a row must fill the columns to be searched by folding, and not sorted whole."""
 
 
 def first_in_order(
@@ -62,7 +62,10 @@ def _as_words(x: Operand) -> Operand:
 def _best_of_each_column(
     b: KernelBuilder, row: Operand, order: Order, length: Dim, columns: Dim
 ) -> Buffer:
-    """NaNs are passed over, and so is what follows the last whole fold."""
+    """Folds a row into a matrix with so many `columns`, and gives the best element of each.
+
+    NaNs are passed over, and so is what follows the last whole fold.
+    """
     dtype, vector = row.dtype, b.vector(row.dtype)
     bests, lanes = b.scratch("bests", dtype, row.shape[0]), vector.lanes
     worst = literal(dtype.lowest if order.descending else dtype.highest, dtype)

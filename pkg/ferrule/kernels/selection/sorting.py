@@ -80,7 +80,10 @@ class Sorter:
         return Operand.of(self._positions).part((b.let("sorted", side[()]),))
 
     def _by_comparing(self, length: Dim) -> None:
-        """An element's place is the number of those that go before it. Each lane finds one."""
+        """Sorts by counting, for each element, those that go before it.
+
+        Each lane counts for one.
+        """
         b, keys, dtype, lanes = self._b, self._keys, self._vector.dtype, self._vector.lanes
         with b.loop("group", ceil_div(length, lanes)) as group:
             first, stop = group * lanes, ew.minimum(group * lanes + lanes, length)

@@ -46,7 +46,7 @@ class _Slots:
         self._boxes = b.scratch(name, dtype, _AREA + 1, simplify(ceil_div(room, BLOCK) * BLOCK))
 
     def clear(self, block: Dim) -> None:
-        """Fills a block with empty boxes, which hide nothing."""
+        """Fills a block with empty boxes, which suppress nothing."""
         b = self._b
         with b.loop("part", _AREA + 1) as part, b.vectorized("i", BLOCK) as i:
             b.store(self._boxes, (part, block * BLOCK + i), 0)
@@ -55,7 +55,7 @@ class _Slots:
         for part, value in enumerate(box):
             self._b.store(self._boxes, (part, slot), value)
 
-    def hide(self, box: _Box, overlap: Expr, start: Dim, stop: Dim) -> Expr:
+    def suppresses(self, box: _Box, overlap: Expr, start: Dim, stop: Dim) -> Expr:
         """Whether any box in a range of blocks overlaps `box` too much."""
         b, boxes = self._b, self._boxes
 
@@ -88,18 +88,18 @@ class Survivors:
         self.count = b.variable("count", as_expr(0))
 
     def offer(self, corners: Operand) -> None:
-        """Keeps a box unless it is hidden."""
+        """Keeps a box unless a survivor suppresses it."""
         box = _read_box(self._b, corners)
-        with self._b.when(~self.hide(box)):
+        with self._b.when(~self.suppresses(box)):
             self.keep(box)
 
-    def hide(self, box: _Box) -> Expr:
+    def suppresses(self, box: _Box) -> Expr:
         """Whether any survivor overlaps `box` too much."""
         blocks = self._b.let("blocks", ceil_div(self.count[()], BLOCK))
-        return self._slots.hide(box, self.overlap, 0, blocks)
+        return self._slots.suppresses(box, self.overlap, 0, blocks)
 
     def keep(self, box: _Box) -> None:
-        """Adds a box that none hides."""
+        """Adds a box that no survivor suppresses."""
         b = self._b
         slot = b.let("slot", self.count[()])
         with b.when(ew.equal(slot % BLOCK, 0)):
@@ -150,8 +150,8 @@ class _Index:
     def keep(self, candidate: Expr, box: _Box) -> None:
         self._slots.put(self._b.let("slot", cast(self._slot_of[candidate], index)), box)
 
-    def hide(self, candidate: Expr, box: _Box, survivors: Survivors) -> Expr:
-        """`survivors.hide(box)`, by whichever of the two has fewer blocks to test."""
+    def suppresses(self, candidate: Expr, box: _Box, survivors: Survivors) -> Expr:
+        """`survivors.suppresses(box)`, by whichever of the two has fewer blocks to test."""
         b, last = self._b, ceil_div(self._count, BLOCK)
         start, stop = b.variable("start", as_expr(0)), b.variable("stop", as_expr(last))
         with b.when(self.is_built[()]):
@@ -165,9 +165,9 @@ class _Index:
                 b.store(stop, (), stop[()] + 1)
         hidden = b.variable("hidden", as_expr(False))
         with b.when((stop[()] - start[()]) * BLOCK < survivors.count[()]):
-            b.store(hidden, (), self._slots.hide(box, survivors.overlap, start[()], stop[()]))
+            b.store(hidden, (), self._slots.suppresses(box, survivors.overlap, start[()], stop[()]))
         with b.otherwise():
-            b.store(hidden, (), survivors.hide(box))
+            b.store(hidden, (), survivors.suppresses(box))
         return hidden[()]
 
 
@@ -197,7 +197,9 @@ def select_boxes(
             pays = (count >= _FEWEST_INDEXED) & (pairs >= _PAIRS_AN_INDEXED_BOX * available)
             with b.when(pays & ~spread.is_built[()]):
                 spread.build(taken, count)
-        with b.when(~(spread.hide(candidate, box, survivors) if spread else survivors.hide(box))):
+        with b.when(
+            ~(spread.suppresses(candidate, box, survivors) if spread else survivors.suppresses(box))
+        ):
             survivors.keep(box)
             b.store(taken, count, candidate)
             chosen[count] = places[candidate]

@@ -19,7 +19,7 @@ class Access(enum.Enum):
     STRIDED = enum.auto()
     """Elements at regular addresses: a buffer, or a view of one."""
     ONCE = enum.auto()
-    """Nothing, as each element is read once and may as well be computed then."""
+    """Anything, even a computed value, since each element is read exactly once."""
 
 
 REQUIRES: Attribute[Callable[[Call], Iterable[tuple[Expr | bool, str]]]] = Attribute(

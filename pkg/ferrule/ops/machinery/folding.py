@@ -109,7 +109,10 @@ def _folded(call: Call, arrays: Sequence[Array], *, eagerly: bool) -> Expr | Non
 
 
 def _overflows_halves(call: Call, result: Array) -> bool:
-    """Such a value may well be finite in the `f32` that it will be folded in once it is widened."""
+    """Whether arithmetic in half precision gave an infinity, and so must not be folded yet.
+
+    The value may well be finite in the `f32` that it is later widened to.
+    """
     computed = call.op is narrow.Demote.op or narrow.computes_narrow(call)
     return computed and call.dtype in narrow.HALVES and bool(np.isinf(result).any())
 

@@ -72,7 +72,7 @@ def as_dequantize(value: Expr) -> Call | None:
 
 
 def _reshaped(attrs: Dequantize, shape: Shape, levels: Expr, *parameters: Expr) -> Call | None:
-    """A reshape keeps a run of elements that share their parameters, if rows hold whole runs."""
+    """Moves a reshape under a `dequantize`, if each run that shares a scale stays within a row."""
     if all(size_of(p.shape) == 1 for p in parameters):
         singles = (reshape(p, ()) for p in parameters)
         return attrs.replace(axis=0, block=1)(reshape(levels, shape), *singles)

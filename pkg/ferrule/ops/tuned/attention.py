@@ -34,7 +34,7 @@ from ferrule.ops.views import Broadcast, broadcast_to, reshape, slice_axis, with
 from ferrule.target import Target
 
 _HIDDEN = -1e30
-"""A mask that takes a score below this gives it no weight beside one that it leaves above."""
+"""The score below which a mask counts as hiding a key, whose weight is then zero."""
 
 
 @operator("mask_band", epilogue=False)

@@ -76,7 +76,7 @@ class ByteConv(Windowed):
 
 
 def _access(call: Call, position: int) -> Access:
-    """An image of three channels is read as the caller has it, with no transposed copy."""
+    """Lets an image of few channels be strided, so that it needs no transposed copy."""
     channels, groups = static((call.args[0].shape[-1], call.args[2].shape[0]))
     by_bytes = position == 0 and not copies_words(channels // groups)
     return Access.STRIDED if by_bytes else Access.STORED

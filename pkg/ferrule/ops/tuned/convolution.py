@@ -48,7 +48,10 @@ from ferrule.target import Target
 from ferrule.target.embedded import is_microcontroller
 
 _SHALLOWEST_UNCOPIED = 32
-"""With fewer channels, testing each tap for padding costs more than copying the input once."""
+"""The fewest channels at which taps are tested for padding.
+
+With fewer, a padded copy is cheaper.
+"""
 _SHALLOWEST_IF_SMALL = 8
 """The same on a microcontroller, where the copy's memory matters more."""
 

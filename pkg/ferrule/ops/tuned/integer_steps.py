@@ -18,7 +18,7 @@ from ferrule.ops.machinery.declaration import Operator, expect, operator, with_i
 from ferrule.target import Target
 
 _SLOTS_OF_EXCESS = 2.9
-"""An extra step loads more than another, and is in a loop of its own."""
+"""The cost of an extra step, in issue slots. It loads more, and is in a loop of its own."""
 _SLOTS_AS_HALVES = 3.1
 """What `DOT_I16` takes for four bytes, on the scale of `Product.slots`."""
 

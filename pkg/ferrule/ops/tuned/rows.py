@@ -33,7 +33,7 @@ def _sliding(call: Call) -> RowKernel | None:
 
 
 def _contraction(call: Call) -> RowKernel | None:
-    """A row is the whole result for the strip of input under it."""
+    """The row kernel of a packed convolution: its usual kernel, on the strip under one row."""
     conv = call.attrs
     assert isinstance(conv, PackedConv)
     window = conv.window

@@ -136,7 +136,10 @@ def by_integer_winograd(target: Target, window: Window, x: Expr, weight: Array) 
 def _along_one_axis(
     target: Target, window: Window, x: Expr, weight: Array, output: Shape
 ) -> Expr | None:
-    """Axes before the window's count as batch, and those after it as dilation."""
+    """The convolution by Winograd's method on one axis, if its window extends along only one.
+
+    The axes before that one count as batch, and those after it as dilation.
+    """
     long = [
         axis
         for axis in range(window.rank)

@@ -45,7 +45,7 @@ from ferrule.ir.machine import HEAP_BLOCK, WORKER, WORKERS
 from ferrule.ir.sizes import DerivedSize
 from ferrule.ops.calls import sizes_passed
 from ferrule.passes.loop.bounded import bound_of, without_heap
-from ferrule.passes.loop.packing import Place, Request, pack, take_turns
+from ferrule.passes.loop.packing import Offset, Request, pack, take_turns
 from ferrule.passes.loop.statements import map_blocks
 from ferrule.passes.lower.sizes import reserve
 
@@ -102,7 +102,7 @@ def _plan(
 class Layout:
     """Where the memory of a block's statements lies."""
 
-    places: dict[int, Place]
+    places: dict[int, Offset]
     """By the position of the statement in its block."""
     requests: dict[int, Request]
     size: Dim
@@ -180,7 +180,7 @@ class _Planner:
                     reserve(b, heap[request], request.size)
                 b.emit(self._place(statement, heap[request], 0))
             else:
-                at = layout.places.get(step, Place(0))
+                at = layout.places.get(step, Offset(0))
                 within = named("unit", at.unit) * at.multiple if at.multiple else 0
                 offset = simplify(base + named("region", at.start) + within)
                 b.emit(self._place(statement, arena, offset))

@@ -30,7 +30,7 @@ from ferrule.passes.loop.memory import layouts_of_main
 
 
 @dataclass(frozen=True)
-class Tenant:
+class ArenaBlock:
     """A tensor, or the scratch memory of a statement, in the arena of `main`.
 
     Attributes:
@@ -46,9 +46,9 @@ class Tenant:
     last: int
 
 
-def tenants(
+def arena_blocks(
     module: Module, sizes: Mapping[str, int], workers: int, *, bounded: bool = False
-) -> list[Tenant]:
+) -> list[ArenaBlock]:
     """What planning will put in the arena. An open size that `sizes` lacks takes its bound."""
 
     def known(_: Node, node: Node) -> Node:
@@ -67,16 +67,16 @@ def tenants(
         stored = statement.buffer
         return f"{stored.name}: {stored.dtype}{list(map(number, stored.shape))}"
 
-    def inside(block: Block, base: int, start: int) -> Iterator[Tenant]:
+    def inside(block: Block, base: int, start: int) -> Iterator[ArenaBlock]:
         layout = layouts[block]
         starts = list(itertools.accumulate(map(_length, block.body), initial=start))
         for step, request in layout.requests.items():
-            statement, offset = block.body[step], base + number(layout.places[step].offset)
+            statement, offset = block.body[step], base + number(layout.places[step].in_bytes)
             first, last = starts[request.first], starts[min(request.last + 1, len(block.body))] - 1
             inner = _serial_blocks(statement)
             if not inner:
                 size = number(request.size)
-                yield Tenant(describe(statement), statement.span, offset, size, first, last)
+                yield ArenaBlock(describe(statement), statement.span, offset, size, first, last)
             for nested in inner:
                 yield from inside(nested, offset, first)
                 first += _length(nested)
@@ -106,13 +106,13 @@ def _serial_blocks(statement: Stmt) -> list[Block]:
     return [statement] if isinstance(statement, Block) else list(children(statement, Block))
 
 
-def fullest(everyone: Sequence[Tenant]) -> list[Tenant]:
+def fullest(blocks: Sequence[ArenaBlock]) -> list[ArenaBlock]:
     """Those that are alive together when they take the most."""
     changes = Counter[int]()
-    for tenant in everyone:
-        changes[tenant.first] += tenant.size
-        changes[tenant.last + 1] -= tenant.size
+    for each in blocks:
+        changes[each.first] += each.size
+        changes[each.last + 1] -= each.size
     steps = sorted(changes)
     totals = dict(zip(steps, itertools.accumulate(changes[step] for step in steps), strict=True))
     peak = max(totals, key=totals.__getitem__, default=0)
-    return [tenant for tenant in everyone if tenant.first <= peak <= tenant.last]
+    return [each for each in blocks if each.first <= peak <= each.last]

@@ -41,27 +41,30 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Place:
-    """`multiple` units past `start`. Many places share each of those two sizes."""
+class Offset:
+    """Where a block lies in the arena: `multiple` units past `start`.
+
+    It is kept in these parts since many blocks share `start` and `unit`, which may be open sizes.
+    """
 
     start: Dim
     unit: Dim = 1
     multiple: int = 0
 
     @property
-    def offset(self) -> Dim:
-        """In bytes."""
+    def in_bytes(self) -> Dim:
+        """The offset in bytes."""
         return self.start + self.unit * self.multiple
 
 
-def pack(requests: Sequence[Request]) -> tuple[dict[Request, Place], Dim]:
+def pack(requests: Sequence[Request]) -> tuple[dict[Request, Offset], Dim]:
     """A place for each request, such that no two that are live at once overlap, and the total.
 
     Open sizes can't be compared, but multiples of one open size can. So each such family is packed
     like fixed sizes, and then whole families take turns above those.
     """
     fixed = _pack_fixed({r: r.size for r in requests if isinstance(r.size, int)})
-    places = {request: Place(span.start) for request, span in fixed.items()}
+    places = {request: Offset(span.start) for request, span in fixed.items()}
     tops = _tops(fixed, requests)
 
     rest = [request for request in requests if request not in fixed]
@@ -72,7 +75,7 @@ def pack(requests: Sequence[Request]) -> tuple[dict[Request, Place], Dim]:
     for request in rest:
         # Scratch for each thread is often all that is open, and need only clear what is live.
         if crowd[request.live].max() == 1:
-            places[request] = Place(int(tops[request.live].max()))
+            places[request] = Offset(int(tops[request.live].max()))
             ends.append(places[request].start + request.size)
 
     families = _families(request for request in rest if request not in places)
@@ -81,7 +84,7 @@ def pack(requests: Sequence[Request]) -> tuple[dict[Request, Place], Dim]:
         for members in take_turns(wholes):
             for whole in members:
                 unit, spans = families[whole]
-                places.update((r, Place(start, unit, span.start)) for r, span in spans.items())
+                places.update((r, Offset(start, unit, span.start)) for r, span in spans.items())
             start = _short("region", simplify(start + _largest(whole.size for whole in members)))
         return start
 

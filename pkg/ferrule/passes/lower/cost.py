@@ -12,7 +12,7 @@ from ferrule.passes.grouping.fusion_plan import has_kernel
 
 
 def kernel_cost(kernel: Function | LoopFunction) -> tuple[Dim, Dim]:
-    """Its arithmetic, which is 0 if that is not known, and the bytes that it must touch."""
+    """A kernel's FLOPs, if they can be counted, and the bytes that it must touch."""
     if isinstance(kernel, LoopFunction):
         return 0, simplify(sum(_bytes(p) for p in kernel.params if isinstance(p, Buffer)))
     uses = uses_of(kernel.body)

@@ -37,7 +37,14 @@ class Declined:
 
 @dataclass(frozen=True)
 class Report:
-    """Arithmetic is estimated: open sizes take typical values, and each function counts once."""
+    """What backends took of a module, and what they left.
+
+    Arithmetic is estimated: open sizes take typical values, and each function counts once.
+
+    Attributes:
+        offloaded: Each region that a backend computes.
+        declined: Each call that is left to Ferrule, with the reasons.
+    """
 
     offloaded: tuple[Offloaded, ...]
     declined: tuple[Declined, ...]

@@ -76,7 +76,7 @@ class Layout:
 
     @classmethod
     def read(cls, descriptor: int) -> Self:
-        """Of a file that starts with `MAGIC`, or with as much of that as it has room for."""
+        """Reads the headers of a file that starts with `MAGIC`, or with as much of it as fits."""
         header, size = os.pread(descriptor, _HEADER.size, 0), os.fstat(descriptor).st_size
         if len(header) < _HEADER.size:
             return cls(None, _HEADER.size)

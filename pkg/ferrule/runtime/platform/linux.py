@@ -10,7 +10,7 @@ __all__ = ["copy_file", "cpu_has", "file_in_memory", "loader_name"]
 
 @functools.cache
 def cpu_has(feature: str) -> bool:
-    """Remembered, because a virtual machine traps each CPUID."""
+    """Whether this CPU has a feature. It is cached, since a virtual machine traps each CPUID."""
     return bool(lib.ferrule_cpu_has(feature.encode()))
 
 

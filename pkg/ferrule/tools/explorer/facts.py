@@ -13,7 +13,7 @@ from ferrule.codegen.syntax import fitted
 from ferrule.ir import MAIN, Call, CUnit, LoopFunction, Node, post_order
 from ferrule.ir.machine import TRACE
 from ferrule.ir.spans import SupportSpan
-from ferrule.passes.loop.occupancy import Tenant, fullest, tenants, timeline
+from ferrule.passes.loop.occupancy import ArenaBlock, arena_blocks, fullest, timeline
 from ferrule.runtime import KernelProfile, Model
 from ferrule.tools.explorer.drawing import Drawing
 from ferrule.tools.explorer.recording import Recording
@@ -91,22 +91,22 @@ def _tensors(drawing: Drawing, recording: Recording, measured: Measurement) -> I
     traces = [sum(map(_is_trace, post_order(statement))) for statement in timeline(main.body)]
     next_call = list(itertools.accumulate(traces, initial=calls - sum(traces)))
 
-    def record(tenant: Tenant) -> _Record:
-        first = min(next_call[tenant.first], calls - 1)
-        after_trace = min(tenant.last + 2, len(traces))
+    def record(block: ArenaBlock) -> _Record:
+        first = min(next_call[block.first], calls - 1)
+        after_trace = min(block.last + 2, len(traces))
         return {
-            "name": tenant.name,
-            "node": recording.main_box(drawing.boxes_of(tenant.span)),
-            "offset": tenant.offset,
-            "size": tenant.size,
+            "name": block.name,
+            "node": recording.main_box(drawing.boxes_of(block.span)),
+            "offset": block.offset,
+            "size": block.size,
             "first": first,
             "last": max(first, next_call[after_trace] - 1),
-            "atPeak": tenant in peak,
+            "atPeak": block in peak,
         }
 
-    everyone = tenants(module, measured.sizes, measured.model.threads)
-    peak = set(fullest(everyone))
-    return (record(tenant) for tenant in everyone if tenant.size)
+    blocks = arena_blocks(module, measured.sizes, measured.model.threads)
+    peak = set(fullest(blocks))
+    return (record(block) for block in blocks if block.size)
 
 
 def _is_trace(node: Node) -> bool:

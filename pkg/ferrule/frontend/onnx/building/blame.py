@@ -79,7 +79,10 @@ def _invalidity(
 
 
 def _could_come_from(inputs: Sequence[Expr], error: Exception) -> bool:
-    """Whether some inputs can cause such an error. They cannot if it is about others' dtypes."""
+    """Whether a node's inputs could be the cause of `error`.
+
+    They cannot be if it complains of a dtype that none of them has.
+    """
     if isinstance(error, DTypeError):
         given = {d.name for x in inputs for d in (x.dtype, x.dtype.compute)}
         return given.issuperset(error.dtypes)

@@ -80,7 +80,7 @@ def either(condition: Expr, then: Trace, otherwise: Trace) -> list[Value]:
 
 
 def check_dtypes(then: Trace, otherwise: Trace) -> None:
-    """Raises unless the branches agree on them."""
+    """Raises unless the two branches give results of the same dtypes."""
     if [y.dtype for y in then.values] != [y.dtype for y in otherwise.values]:
         raise ModelError("its branches must give the same number of outputs, of the same dtypes")
 

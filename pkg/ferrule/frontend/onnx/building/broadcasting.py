@@ -50,7 +50,7 @@ def _intricacy(size: Expr) -> tuple[int, int, str]:
 
 
 def _outlasting(a: Expr, b: Expr) -> Expr | None:
-    """One of two sizes that is sure to be the result, as it is 1 only if the other is."""
+    """The one of two sizes that they are sure to broadcast to, as it is 1 only if the other is."""
     for size, other in ((a, b), (b, a)):
         if _sources(other) <= _sources(size) or Analyzer().common_factor(size) > 1:
             return size

@@ -9,7 +9,7 @@ from ferrule.passes.options.binding import bind_params
 
 
 def with_deduced_sizes(module: Module) -> Module:
-    """A cache has rows like those that are added to it, which fixes GenAI's `kv_cache_dim`.
+    """Fixes a cache's open inner sizes, such as `kv_cache_dim`, to those of its new rows.
 
     Other sizes stay open even where a run must check them, as exported C takes each as an argument.
     """

@@ -37,6 +37,9 @@ def drawing_at(step: Expr) -> Iterator[None]:
 
 
 def next_key(seed: float | None) -> Expr:
-    """The key of the node being converted. Its own `seed` replaces the run's, and its number."""
+    """The random key of the node that is being converted.
+
+    It is mixed from the run's seed and the node's number, or from the node's own `seed` instead.
+    """
     identity = next(_numbers.get()) if seed is None else int.from_bytes(struct.pack(">d", seed))
     return RandomKey(uses_seed=seed is None)(constant(identity, u64), *_steps.get())

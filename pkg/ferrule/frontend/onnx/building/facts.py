@@ -30,7 +30,10 @@ from ferrule.ir.sizes import DerivedSize
 
 _MOST_UNFOLDINGS = 3
 _LARGEST_UNFOLDED = 80
-"""In nodes. With these two limits, no proof takes longer for coming late in a model."""
+"""The most nodes in a size once derived sizes are replaced by their definitions.
+
+With these two limits, no proof takes longer for coming late in a model.
+"""
 _MOST_CONSEQUENCES = 12
 
 Bounds = Mapping[SizeKey, int]
@@ -83,7 +86,7 @@ def _operand_bounds(factor: Expr, low: int) -> list[tuple[Expr, int]]:
 
 
 def _analyzer(value: Expr, given: Bounds | None = None) -> Analyzer:
-    """One that has the bounds which concern `value`."""
+    """An analyzer that knows the lower bounds found so far for the sizes in `value`."""
     analyzer, least = Analyzer(), frame().least
     for size in post_order(value, within=Expr) if least or given else ():
         if isinstance(size, Symbol | DerivedSize):

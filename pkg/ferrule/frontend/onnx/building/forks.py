@@ -24,7 +24,7 @@ from ferrule.frontend.onnx.reading.ordering import names_read
 from ferrule.ir import NodeSpan, located_at
 
 _MOST_OPEN_FORKS = 4
-"""Each doubles the work of converting a node."""
+"""The most forks that may be open at once. Each doubles the work of converting a node."""
 
 Convert = Callable[[onnx.NodeProto, Scope, NodeSpan], Sequence[Value | None]]
 IsNeeded = Callable[[str], bool]

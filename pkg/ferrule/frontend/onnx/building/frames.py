@@ -16,7 +16,10 @@ SizeKey: TypeAlias = Symbol | str
 
 
 def key_of(size: Symbol | DerivedSize) -> SizeKey:
-    """A derived size goes by its name, which it keeps when its symbols are replaced."""
+    """The key under which facts about a size are kept.
+
+    For a derived size that is its name, which it keeps when its symbols are replaced.
+    """
     return size.name if isinstance(size, DerivedSize) else size
 
 
@@ -69,4 +72,4 @@ class Frame:
 
 
 frame = Ambient[Frame]("frame")
-"""That of the innermost function."""
+"""The frame of the innermost function that is being converted."""

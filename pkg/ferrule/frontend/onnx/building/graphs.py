@@ -192,7 +192,7 @@ class GraphImporter:
 
 
 def _opset(node: onnx.NodeProto, scope: Scope) -> int:
-    """As in ONNX Runtime, a domain that the model does not import is at its newest version."""
+    """The version of a domain. As in ONNX Runtime, one that is not imported is at its newest."""
     domain, newest = domain_of(node.domain), onnx.defs.onnx_opset_version()
     if not scope.opsets:
         raise ModelError(f"the model imports no opset for {operator_name(node)}")
@@ -217,7 +217,10 @@ def _inputs(node: onnx.NodeProto, scope: Scope) -> list[Value | None]:
 
 
 def _output_count(node: onnx.NodeProto, schema: onnx.defs.OpSchema | None) -> int:
-    """An output with no name is left out if it is optional, and only unused if it is variadic."""
+    """How many outputs a node has.
+
+    Trailing ones with no name are left out if they are optional, but count if they are variadic.
+    """
     variadic = onnx.defs.OpSchema.FormalParameterOption.Variadic
     is_variadic = schema is not None and any(each.option == variadic for each in schema.outputs)
     return len(node.output if is_variadic else _given(node.output))

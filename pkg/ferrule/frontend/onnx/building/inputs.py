@@ -133,7 +133,10 @@ def open_dimensions(infos: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> lis
 
 
 def declared_shapes(infos: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> Shapes:
-    """Numbers and names. An open axis with no real name gets its own, so it is tied to no other."""
+    """The inputs' shapes as the file declares them, in numbers and names.
+
+    An open axis with no real name gets one of its own, so that it is tied to no other.
+    """
     in_file = {
         info.name: info.type.tensor_type.shape.dim
         for info in infos

@@ -221,7 +221,10 @@ def loop_of(
 def collected(
     count: Dim, empties: Sequence[Items], items: Callable[[Expr], Sequence[Expr]]
 ) -> list[Items]:
-    """Each of `empties`, with its part of what `items` gives for each step's number."""
+    """Sequences that a loop of `count` steps builds, starting from `empties`.
+
+    `items` takes a step's number, and gives the item to append to each sequence.
+    """
 
     def append(number: Expr, *sequences: Items) -> list[Items]:
         return [own.appended(x) for own, x in zip(sequences, items(number), strict=True)]

@@ -99,7 +99,10 @@ class Outliner:
         return list(map(GlobalVar, names)), sizes, list(captures)
 
     def _captures(self, traced: Trace, body: Expr) -> list[Expr]:
-        """What follows from constants and sizes alone is copied in, so that it can still fold."""
+        """The outer values that a body must be given as arguments.
+
+        What follows from constants and sizes alone is copied in instead, so that it can still fold.
+        """
         for node in subgraph([body], self._is_data.__contains__):
             is_source = isinstance(node, Var) and not isinstance(node.type, ScalarType)
             is_source |= isinstance(node, Call) and node.op is RandomKey.op

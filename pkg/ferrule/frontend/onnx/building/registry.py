@@ -77,7 +77,7 @@ class Converter:
 
 
 def _unrounded(result: Expr) -> Expr:
-    """A converter's closing cast to half precision only gives its result the node's dtype."""
+    """Turns a converter's closing cast to half precision into one that need not round."""
     match result:
         case Call(ew.convert, (x,)) if isinstance(x.type, TensorType):
             return demote(x, result.dtype) if result.dtype in HALVES else result

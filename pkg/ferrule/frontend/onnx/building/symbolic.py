@@ -59,7 +59,10 @@ from ferrule.rewrite.source_info import subgraph
 
 MOST_SYMBOLIC = 64
 _MOST_FOLDED = 1024
-"""Larger constants are weights, and are left for the passes, after backends have seen them."""
+"""The size of the largest constant that is folded at import.
+
+Larger ones are weights, and are left for the passes, after backends have seen them.
+"""
 
 _ON_INDICES = frozenset({
     ew.add, ew.subtract, ew.multiply, ew.negate, ew.floor_divide, ew.modulo, ew.minimum, ew.maximum,

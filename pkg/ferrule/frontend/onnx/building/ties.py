@@ -46,7 +46,10 @@ class Ties:
         self._exceptions: dict[str, str] = {}
 
     def usually(self, usual: Dim, unless: Expr, then: Dim, message: str) -> Dim:
-        """A size with one exception. If that is ruled out and a run meets it, it says `message`."""
+        """The size that is `usual`, unless a condition holds, and then is `then`.
+
+        A later tie may rule the exception out. A run that meets it then fails with `message`.
+        """
         size = named(where(unless, as_expr(then), as_expr(usual)))
         if isinstance(size, DerivedSize):
             self._exceptions.setdefault(size.name, message)
@@ -65,7 +68,7 @@ class Ties:
         return found
 
     def rely_on(self, root: T, suffices: Callable[[T], bool], among: Loose | None = None) -> None:
-        """Makes the fewest ties under which `root` suffices, if there are any."""
+        """Makes the fewest ties under which `suffices(root)` holds, if any ties would do."""
         loose = self.loose(root)
         if among is not None:
             names = {size.name for size in among}
@@ -84,7 +87,7 @@ class Ties:
         return are_equal(*resolved((a, b)))
 
     def meet_requirements(self, calls: Sequence[Call], among: Loose) -> None:
-        """Makes those of some ties that prove what `calls` require."""
+        """Makes whichever of the ties `among` are needed to prove what `calls` require."""
         for call in calls:
             for condition, _ in attribute(call, REQUIRES)(call):
                 self.rely_on(resolved(as_expr(condition)), holds, among)
@@ -119,7 +122,7 @@ ties = Ambient[Ties]("ties")
 
 
 def _usual_values(nodes: Sequence[Node], names: Container[str]) -> Loose:
-    """Those of the derived sizes with these names, which `Ties.usually` has made."""
+    """The usual value of each derived size that `Ties.usually` made and that has one of `names`."""
     found = Loose()
     for size in (n for n in nodes if isinstance(n, DerivedSize) and n.name in names):
         match size.definition:
@@ -157,7 +160,7 @@ def with_resolved_sizes(value: Expr) -> Expr:
 
 
 def throughout(root: T, within: Frame) -> T:
-    """Applies a finished function's ties from its start, and drops the views that undo."""
+    """Applies a finished function's ties to all of it, and drops views that then change nothing."""
 
     def visit(_: Expr, node: Expr) -> Expr:
         match node:

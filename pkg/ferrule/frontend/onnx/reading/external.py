@@ -31,7 +31,11 @@ def read_external(model: Path, entries: Mapping[str, str], tensor_bytes: int) ->
 
 
 def _located(model: Path, location: str) -> Path:
-    """A model must not read the user's other files. Only a link may lead into a download cache."""
+    """The real path of a model's data file, which must be in the model's folder.
+
+    That keeps a model from reading the user's other files. A link may also lead into a download
+    cache.
+    """
     folders = [model.parent]
     if not Path(location).is_absolute() and ".." not in Path(location).parts:
         folders += _cache_folders(model)

@@ -13,12 +13,12 @@ from ferrule.errors import FerruleError
 from ferrule.ir import Dim, DType, show
 
 MOST_NODES = 200_000
-"""Counting those of a function for each call of it, and of a body each time that it is read."""
+"""The most nodes in a model. A function's count for each call, and a body's for each reading."""
 DEEPEST_NESTING = 24
-"""Of subgraphs and of calls of functions, together."""
+"""The greatest depth of subgraphs and calls of functions, counted together."""
 HIGHEST_RANK = 32
 LARGEST_TENSOR = 1 << 36
-"""Bytes, counting each open size as 1."""
+"""The most bytes in a tensor, counting each open size as 1."""
 _LARGEST_EMPTY = 1 << 62
 
 

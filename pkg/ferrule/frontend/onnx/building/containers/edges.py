@@ -46,7 +46,7 @@ def declared_layout(declared: onnx.TypeProto) -> Layout:
 
 
 def _names(name: str, layout: Layout) -> list[str]:
-    """Those of the tensors of a value, in its layout's order."""
+    """The names of the tensors that make up a value, in its layout's order."""
     shapes, present = part_names(name)
     return [present, name, shapes] if layout.is_optional else [name, shapes]
 
@@ -109,7 +109,7 @@ class ContainerInputs:
         return {part for name in self._layouts for part in part_names(name)}
 
     def described(self) -> list[Container]:
-        """What a caller needs to know of them."""
+        """The description of each container, which a caller needs to pass it."""
         return [_described(name, layout) for name, layout in self._layouts.items() if layout]
 
 

@@ -21,11 +21,14 @@ from ferrule.ir import Dim, DType, Expr
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A tensor counts as a list of one item here.
+    """How a tensor, a sequence or an optional is passed as a flat list of tensors.
+
+    A plain tensor counts as a sequence of one item.
 
     Attributes:
-        ranks: Those of the items, if they stay a list. Otherwise they are packed.
-        patterns: Those of the items.
+        ranks: The rank of each item, if each is a tensor of its own. None if they are packed in
+            one.
+        patterns: The shapes that the items may have.
         is_optional: Whether a flag comes first, which says if there is a value.
     """
 
@@ -70,7 +73,7 @@ class Layout:
         return form(self) != form(joined) or self.is_packed != joined.is_packed
 
     def tensors(self, value: Value) -> list[Expr]:
-        """A value in this layout."""
+        """The flat tensors that stand for a value in this layout."""
         maybe = Maybe.of(value)
         flag = [maybe.present] if self.is_optional else []
         if self.is_packed:

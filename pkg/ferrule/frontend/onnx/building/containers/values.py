@@ -34,7 +34,7 @@ Pattern: TypeAlias = tuple[Dim | None, ...]
 Change: TypeAlias = Callable[[Expr], Expr]
 
 _MOST_LISTED = 256
-"""More pieces of one tensor are cheaper to handle together than one by one."""
+"""The most pieces of a split tensor that are handled one by one, and not together."""
 
 
 def merged_patterns(patterns: Iterable[Pattern]) -> tuple[Pattern, ...]:
@@ -172,7 +172,7 @@ class Packed(Items):
 
     @property
     def pattern(self) -> Pattern:
-        """That of every item. No item can be read unless there is one."""
+        """The shape pattern that every item has. No item can be read unless there is one."""
         if not self.known:
             raise ModelError("the sequence is empty")
         if len(self.known) > 1:

@@ -224,7 +224,10 @@ def group_query_attention(
 
 
 def _given_places(position_ids: Expr, places: Expr, total: Dim) -> Expr:
-    """In a first prompt, only the very first of the ids counts, as the position to start from."""
+    """The position of each new token, from `position_ids`.
+
+    In a first prompt, only the very first of the ids counts, as the position to start from.
+    """
     ids, length = ops.reshape(position_ids, places.shape), places.shape[1]
     first = ops.slice_axis(ops.reshape(ids, (size_of(ids.shape),)), 0, 0, 1)
     return where(ew.equal(length, total), first + positions(length, 1, 2), ids)

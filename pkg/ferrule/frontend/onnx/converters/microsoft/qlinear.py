@@ -30,7 +30,7 @@ def _real(levels: Expr, scale: Expr, zero: Expr | None) -> Expr:
 
 
 def _levels(x: Expr, scale: Expr | None, zero: Expr | None, dtype: DType) -> Expr:
-    """The scale is a required input, though it follows an optional one."""
+    """Quantises a node's result. The scale is required, though it follows an optional input."""
     if scale is None:
         raise ModelError("the scale of its output is missing")
     return quantize(x, scalar(scale), no_zero(dtype) if zero is None else scalar(zero))

@@ -178,7 +178,10 @@ def _attend(
     masked: float,
     causal_from: Dim | None,
 ) -> Expr:
-    """`causal_from` is the position of the first query, if none may see the keys after its own."""
+    """Attention on heads, with ONNX Runtime's mask and bias.
+
+    `causal_from` is the position of the first query, if none may see the keys after its own.
+    """
     key, value = like_query(key, query), like_query(value, query)
     scores = scaled_scores(query, key, scale or None)
     terms = [] if bias is None else [fitted(bias, scores.shape)]

@@ -113,10 +113,11 @@ class Forest:
         lowest = _upwards(tests.children, levels, lowest, np.minimum)[self.roots]
         highest = _upwards(tests.children, levels, highest, np.maximum)[self.roots]
         is_single = bool((highest <= lowest).all())
-        starts = lowest * is_single
+        starts = lowest if is_single else np.zeros_like(lowest)
         shape = (leaves, 1 if is_single else self.targets)
         votes = np.full(shape, reducer.monoid(dtype).identity, dtype.numpy)
-        reducer.ufunc.at(votes, (voters, targets * (not is_single)), self.votes.weights)
+        columns = np.zeros_like(targets) if is_single else targets
+        reducer.ufunc.at(votes, (voters, columns), self.votes.weights)
         groups, group_starts = [], []
         for start in np.unique(starts):
             own = self.roots[starts == start]

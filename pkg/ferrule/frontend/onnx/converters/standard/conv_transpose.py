@@ -22,7 +22,10 @@ from ferrule.ops import Window
 from ferrule.ops.machinery.windows import channels_last
 
 _SHORTEST_MERGED = 32
-"""Phases that start at different inputs waste one place when merged, which so many make up for."""
+"""The shortest axis on which phases that start at different inputs are merged.
+
+Merging them computes one place in vain.
+"""
 
 
 def _phase(x: Expr, weight: Expr, window: Window, groups: int, shifts: Ints, counts: Shape) -> Expr:
@@ -75,7 +78,10 @@ def _cropped(y: Expr, starts: Ints, sizes: Shape) -> Expr:
 
 
 def _interleaved(phases: Expr, strides: Ints) -> Expr:
-    """Works with channels last, where convolutions leave their results and whole pixels move."""
+    """Interleaves the phases' outputs into one image.
+
+    It works with channels last, where convolutions leave their results and whole pixels move.
+    """
     (n, joint, *counts), rank = phases.shape, len(strides)
     joined, channels = ops.transpose(phases, channels_last(rank + 2)), joint // math.prod(strides)
     pairs = (axis for a in range(1, rank + 1) for axis in (a, rank + a))

@@ -53,7 +53,10 @@ class _Term:
 
 
 def _labels(text: str, rank: int | None, spare: int = 0) -> tuple[str, ...]:
-    """An ellipsis covers what is left of `rank` or, with no rank, `spare` axes."""
+    """The label of each axis of a term.
+
+    An ellipsis covers what is left of `rank` or, with no rank, `spare` axes.
+    """
     if (match := _TERM.fullmatch(text)) is None:
         raise ModelError(f"{text!r} is not a term of an equation")
     before, dots, after = match.groups()

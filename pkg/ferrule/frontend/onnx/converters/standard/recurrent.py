@@ -153,7 +153,10 @@ def _sweep(
     *,
     backward: bool,
 ) -> list[Expr]:
-    """Past a sequence's length, its states stand still and its outputs are zeros."""
+    """Runs a cell over every step in one direction.
+
+    Past a sequence's length, its states stand still and its outputs are zeros.
+    """
     steps, batch, _ = shares.shape
     if lengths is not None:
         lengths = ops.reshape(cast(lengths, i64), (batch,))

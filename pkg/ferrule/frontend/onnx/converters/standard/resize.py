@@ -182,7 +182,10 @@ def _changes(
 
 
 def _cheapest_order(x: Expr, axes: Sequence[int], sizes: Sequence[Dim]) -> list[int]:
-    """The last axis is the slowest to gather along. It goes after those that shrink the tensor."""
+    """The order in which to resize the axes: those that shrink, and then those that grow.
+
+    The last axis is the slowest to gather along, so it comes when the tensor is smallest.
+    """
 
     def rank(position: int) -> tuple[bool, int]:
         axis, new = axes[position], sizes[position]

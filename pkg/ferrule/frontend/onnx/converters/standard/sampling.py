@@ -175,7 +175,8 @@ def roi_align(
         one_of("coordinate_transformation_mode", transform, "half_pixel", "output_half_pixel")
         == "half_pixel"
     )
-    start, end = (corner * spatial_scale - 0.5 * is_centered for corner in _corners(regions, 0))
+    shift = 0.5 if is_centered else 0.0
+    start, end = (corner * spatial_scale - shift for corner in _corners(regions, 0))
     extent = (end - start if is_centered else ew.maximum(end - start, 1)) / constant(bins, x.dtype)
     counts = (
         ops.full(extent.shape, sampling_ratio, i64)

@@ -60,7 +60,7 @@ def compress(x: Expr, condition: Expr, *, axis: int | None = None) -> Expr:
 
 
 def _sorted_order(rows: Expr) -> Expr:
-    """A stable sort by each column in turn, from the last, leaves the rows in order."""
+    """The positions of the rows in lexicographic order, by a stable sort on each column."""
     count, width = rows.shape
     columns = evaluated(flipped(ops.transpose(rows, (1, 0)), 0))
 

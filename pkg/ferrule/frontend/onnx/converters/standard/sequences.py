@@ -41,7 +41,7 @@ from ferrule.ops.machinery.declaration import normal_axis
 on_containers = functools.partial(converter, containers=True)
 
 _MOST_REPEATED = 16
-"""A longer SequenceMap is a loop."""
+"""The most items for which SequenceMap's body is repeated. With more, it becomes a loop."""
 
 
 def _require(condition: Expr | bool, message: str) -> None:
