@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ferrule.errors import InternalError
+from ferrule.ir import Op
 from support.browser import browser  # noqa: F401 - a fixture
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -23,6 +24,12 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FERRULE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _no_earlier_extensions():
+    """An operator that one file declares would turn the caches off for all the files after it."""
+    Op._outside.clear()
 
 
 @pytest.fixture(autouse=True)

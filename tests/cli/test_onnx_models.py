@@ -95,6 +95,7 @@ def test_a_missing_compiler_is_a_message(ferrule, monkeypatch):
 
 def test_the_manuals_examples_run(ferrule):
     lines = re.findall(r"^\$ ferrule (.*)", MANUAL.read_text(), re.MULTILINE)
+    lines = [line for line in lines if "--plugin" not in line]  # test_plugins.py has those.
     assert lines
     for line in lines:
         assert ferrule(f"{line} --seconds 0" if line.startswith("bench") else line).stdout

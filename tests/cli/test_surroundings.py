@@ -63,7 +63,7 @@ def test_a_full_stdout():
 
 def test_a_mount_that_allows_no_code(monkeypatch):
     path = build_lookup()
-    monkeypatch.setattr(library, "_loader_name", lambda _: b"/nothing/loads/here")
+    monkeypatch.setattr(library, "loader_name", lambda _: b"/nothing/loads/here")
     monkeypatch.setattr(os, "fstatvfs", lambda _: mock.Mock(f_flag=os.ST_NOEXEC))
     with pytest.raises(LoadError, match=r"mounted noexec.*FERRULE_CACHE_DIR"):
         load(path)

@@ -49,7 +49,7 @@ def test_a_norm_and_its_activation_add_one_pass_that_only_reads():
 
 def test_instance_norm_of_an_image_is_recognised():
     g = Graph()
-    x = g.node("MaxPool", g.input(draw((2, 5, 9, 30)) + 100), kernel_shape=[2, 2])
+    x = g.node("Conv", g.input(draw((2, 5, 9, 30))), draw((20, 5, 2, 2)), draw((20,)) + 100)
     g.output(instance_norm(g, x, ints(2, 3)))
     assert ["standardizers"] in [kernel[-1:] for kernel in kernels_of(g)]
     g.check(tolerance=1e-4)
@@ -61,8 +61,9 @@ def test_upsampling_is_one_convolution_and_keeps_the_layout():
     x = g.node("ConvTranspose", signal(g, 48), weight, draw((40,)), strides=[8], pads=[4, 4])
     activated = g.node("LeakyRelu", x, alpha=0.1)
     g.case("Add", conv(g, activated, 40, 3), conv(g, activated, 40, 5, 2))
-    first, shared, *rest = kernels_of(g)
-    assert "winograd_conv1d" in first
+    first, shared, *rest = (kernel for kernel in kernels_of(g) if kernel != ["transpose"])
+    assert first[0] in ("winograd_conv1d", "packed_conv")  # Which is quicker depends on the CPU.
+    assert ["transpose"] not in kernels_of(g)[1:-1]
     assert "select" in shared
     assert "transpose" not in shared
     assert sum("winograd_conv1d" in kernel for kernel in rest) == 2

@@ -32,7 +32,7 @@ def pyramid(n, h, w):
 
 def excited(n, h, w):
     x = ir.tensor("x", ir.f32, (n, 12, h, w))
-    y = ops.max_pool(x, ops.Window.of((1, 2)))
+    y = ops.conv(x, weights(20, 12, 1, 2))
     return module_of([x], pointwise(5, ops.sigmoid(ops.mean(y, [2, 3], keep=True)) * y))
 
 

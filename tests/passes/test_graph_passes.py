@@ -121,11 +121,11 @@ def test_recovery(spelled, recovered):
 
 
 def test_layout_changes_only_at_the_edges():
-    first = ops.relu(ops.conv(image, weights(4, 4, 3, 3), SAME))
+    first = ops.relu(ops.conv(image, weights(16, 4, 3, 3), SAME))
     joined = ops.concat(
-        [ops.max_pool(first, SAME), ops.conv(first, weights(4, 4, 1, 1)) + first], 1
+        [ops.max_pool(first, SAME), ops.conv(first, weights(16, 16, 1, 1)) + first], 1
     )
-    module = module_of([image], ops.conv(joined, weights(2, 8, 3, 3)))
+    module = module_of([image], ops.conv(joined, weights(2, 32, 3, 3)))
     assert operators(after("simplify_graph", module)).count("transpose") == 2
 
 

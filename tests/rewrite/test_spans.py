@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 import ferrule as fr
@@ -94,5 +96,8 @@ def test_spans_change_neither_equality_nor_machine_code(tmp_path):
     for module, spans in ((first, True), (second, True), (second, False)):
         with PassContext(spans=spans):
             fr.compile(module).save(tmp_path / "net.so")
-        libraries.append((tmp_path / "net.so").read_bytes().partition(b"\0FERRULE")[0])
+        only_code = ["objcopy", "--only-section=.text", "--output-target=binary", "net.so", "code"]
+        subprocess.run(only_code, cwd=tmp_path, check=True)
+        libraries.append((tmp_path / "code").read_bytes())
+    assert libraries[0]
     assert libraries[0] == libraries[1] == libraries[2]
