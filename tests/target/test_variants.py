@@ -3,6 +3,7 @@
 import dataclasses
 import pickle
 import platform
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -175,12 +176,15 @@ def test_arm_with_and_without_the_dot_product(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", "aarch64-linux-gnu-gcc")
     fr.compile(model, target="aarch64").save(path := tmp_path / "model.so")
     assert targets_of(path) == ["aarch64-dotprod", "aarch64"]
+    # QEMU logs the words that it runs, but has no name for these.
+    listing = subprocess.check_output(["aarch64-linux-gnu-objdump", "-d", path], text=True)
+    dots = set(re.findall(r"(\w{8})\s+sdot", listing))
     for cpu, has_dot in [("cortex-a53", False), ("cortex-a76", True)]:
         log = tmp_path / f"{cpu}.log"
         qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu]
         results = run_from_c(path, feed, expected, [*qemu, "-d", "in_asm", "-D", log])
         assert_all_close(results, expected)
-        assert ("IN: v0_" in log.read_text()) == has_dot
+        assert bool(dots.intersection(log.read_text().split())) == has_dot
 
 
 def run_from_c(library, feed, expected, runner):
