@@ -31,6 +31,8 @@ class Link:
 
     def __post_init__(self) -> None:
         op = tuple(map(_op, self.op)) if isinstance(self.op, tuple | list) else _op(self.op)
+        if op == ():
+            raise InputError("a pattern's link needs at least one operator")
         object.__setattr__(self, "op", op)
 
     def fits(self, call: Call, previous: Expr | None) -> bool:
@@ -70,6 +72,8 @@ class Pattern:
         *links: Operator | Link,
         declines: Callable[[Sequence[Call]], str | None] = lambda _: None,
     ) -> None:
+        if not isinstance(name, str):
+            raise InputError('a pattern starts with its name, as in `Pattern("conv", ops.Conv)`')
         self.name = name
         self.links = tuple(link if isinstance(link, Link) else Link(link) for link in links)
         self.declines = declines

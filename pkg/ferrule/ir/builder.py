@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 import numpy.typing as npt
 
+from ferrule.errors import IRError
 from ferrule.ir.constants import PoolEntry
 from ferrule.ir.dtypes import DType
 from ferrule.ir.expr import Expr, ExprLike, Var, as_expr
@@ -29,6 +30,7 @@ from ferrule.ir.loop import (
     flat_index,
 )
 from ferrule.ir.machine import splat
+from ferrule.ir.spans import caller_span
 from ferrule.ir.types import INDEX, BufferType, Dim, ScalarType, Shape
 
 
@@ -41,11 +43,17 @@ class Builder:
 
     def __init__(self) -> None:
         self._open: list[list[Stmt]] = [[]]
+        self._unentered_whens = 0
 
     def finish(self) -> Block:
         """The block of all the statements that were written."""
-        (body,) = self._open
-        return Block(tuple(body))
+        if len(self._open) > 1:
+            raise IRError(f"`finish` is called inside an open block (at {caller_span()})")
+        if self._unentered_whens:
+            raise IRError(
+                f"a `when` guards nothing: write `with b.when(...):` (at {caller_span()})"
+            )
+        return Block(tuple(self._open[0]))
 
     @property
     def written(self) -> tuple[Stmt, ...]:
@@ -74,21 +82,23 @@ class Builder:
         self.emit(Let(var, value))
         return var
 
-    def local(self, name: str, element: ScalarType | BufferType, *shape: int) -> Buffer:
+    def local(self, name: str, element: DType | ScalarType | BufferType, *shape: int) -> Buffer:
         """A small uninitialised array on the stack or, with no shape, a mutable variable.
 
-        `element` is a type and not a dtype, so that it can be a vector: `ir.ScalarType(ir.f32, 8)`.
+        `element` is a dtype, or a type such as the vector `ir.ScalarType(ir.f32, 8)`.
         An array that only unrolled loops index stays in registers.
         """
+        element = ScalarType(element) if isinstance(element, DType) else element
         var = Buffer(name, BufferType(element, shape))
         self.emit(Allocate(var, Storage.STACK))
         return var
 
-    def variable(self, name: str, value: Expr) -> Buffer:
+    def variable(self, name: str, value: ExprLike) -> Buffer:
         """A mutable variable that starts as `value`.
 
         Read it as `v[()]`, and write it with `b.store(v, (), value)`.
         """
+        value = as_expr(value)
         assert isinstance(value.type, ScalarType)
         var = self.local(name, value.type)
         self.store(var, (), value)
@@ -168,19 +178,27 @@ class Builder:
         body = self._close()
         self.emit(While(as_expr(condition), body))
 
-    @contextmanager
-    def when(self, condition: ExprLike) -> Iterator[None]:
+    def when(self, condition: ExprLike) -> AbstractContextManager[None]:
         """A block that runs if `condition` holds."""
+        checked = as_expr(condition)
+        self._unentered_whens += 1
+        return self._when(checked)
+
+    @contextmanager
+    def _when(self, condition: Expr) -> Iterator[None]:
+        self._unentered_whens -= 1
         self._open.append([])
         yield
         body = self._close()
-        self.emit(If(as_expr(condition), body))
+        self.emit(If(condition, body))
 
     @contextmanager
     def otherwise(self) -> Iterator[None]:
         """A block that runs if the `when` just before it did not."""
-        branch = self._open[-1].pop()
-        assert isinstance(branch, If)
+        branch = self._open[-1][-1] if self._open[-1] else None
+        if not isinstance(branch, If) or branch.otherwise.body:
+            raise IRError(f"`otherwise` must come straight after a `when` (at {caller_span()})")
+        self._open[-1].pop()
         self._open.append([])
         yield
         body = self._close()

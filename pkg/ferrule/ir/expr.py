@@ -12,6 +12,7 @@ from ferrule.core import Node, field, structural_equal
 from ferrule.errors import IRError
 from ferrule.ir.attributes import EFFECT, TYPE_RULE, Effect
 from ferrule.ir.dtypes import DType, boolean, f32, index
+from ferrule.ir.identity import Identity, not_a_comparison
 from ferrule.ir.registry import Op
 from ferrule.ir.spans import Span, caller_span, current_span
 from ferrule.ir.types import INDEX, VOID, BufferType, Dim, ScalarType, Shape, TensorType, Type
@@ -143,21 +144,6 @@ class Expr(Node):
         return Call(Op.named("bitwise_not"), (self,))
 
 
-class _Identity(int):
-    """What `==` and `!=` give a user: a truth value for Python, which no expression may take."""
-
-    def __repr__(self) -> str:
-        return repr(bool(self))
-
-    def __and__(self, other: int) -> int:
-        return _Identity(int(self) & other) if isinstance(other, int) else NotImplemented
-
-    def __or__(self, other: int) -> int:
-        return _Identity(int(self) | other) if isinstance(other, int) else NotImplemented
-
-    __rand__, __ror__ = __and__, __or__
-
-
 def _identity(value: Expr, other: object, *, wanted: bool) -> bool:
     if not isinstance(other, _COMPARABLE):
         return NotImplemented  # type: ignore[no-any-return]
@@ -165,10 +151,10 @@ def _identity(value: Expr, other: object, *, wanted: bool) -> bool:
     # Ferrule's own code compares sizes like this on purpose, and a size does equal itself.
     if sys._getframe(2).f_globals.get("__name__", "").startswith("ferrule."):
         return result
-    return result if value is other and value.type is INDEX else cast("bool", _Identity(result))
+    return result if value is other and value.type is INDEX else cast("bool", Identity(result))
 
 
-_COMPARABLE = (Expr, int, float, np.number)
+_COMPARABLE = (Expr, int, float, np.number, np.ndarray)
 
 
 class Var(Expr, variable=True):
@@ -324,11 +310,8 @@ def as_expr(value: ExprLike, dtype: DType | None = None) -> Expr:
         return value
     if type(value) is int and (dtype is None or dtype is index):
         return Literal(value, INDEX)
-    if isinstance(value, _Identity):
-        raise IRError(
-            "`==` and `!=` test whether two expressions are one object. To compare their values, "
-            f"use `ew.equal` or `ew.not_equal`, of ferrule.ir.elementwise (at {caller_span()})"
-        )
+    if isinstance(value, Identity):
+        raise not_a_comparison()
     if not isinstance(value, int | float | np.generic):
         raise IRError(f"expected an expression or a number, not {value!r} (at {caller_span()})")
     if dtype is None:

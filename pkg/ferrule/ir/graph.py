@@ -123,6 +123,8 @@ class Function(Node, scope=True):
 
     def __post_init__(self) -> None:
         body: object = self.body
+        if type(self.symbols) is not tuple or type(self.params) is not tuple:
+            raise IRError(f"a function's symbols and params are tuples (at {caller_span()})")
         if not isinstance(body, Expr):
             hint = "; join several with `ir.pack`" if isinstance(body, tuple | list) else ""
             raise IRError(

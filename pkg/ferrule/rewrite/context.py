@@ -52,6 +52,9 @@ class PassContext:
         check_precision(self.precision)
         if isinstance(self.disabled, str):
             raise InputError(f"disabled is a collection of names, as in [{self.disabled!r}]")
+        for name, hooks in (("checks", self.checks), ("observers", self.observers)):
+            if not (isinstance(hooks, Collection) and all(map(callable, hooks))):
+                raise InputError(f"{name} must be a list of functions")
         for name, steps in self.after.items():
             is_wrong = isinstance(steps, Collection) and not all(map(callable, steps))
             if is_wrong or not isinstance(steps, Iterable):

@@ -49,6 +49,8 @@ class Rule:
     apply: Callable[[Any], Node | None]
 
     def __post_init__(self) -> None:
+        if not self.roots:
+            raise IRError("a rule needs an operator or a class of node, as in `@rule(ew.add)`")
         object.__setattr__(self, "roots", tuple(map(_root, self.roots)))
 
 
@@ -80,7 +82,9 @@ def rewrite(root: T, rules: Iterable[Rule]) -> T:
 
     Earlier rules win. New nodes get the spans of those that they made unnecessary.
     """
-    rules = tuple(rules)
+    rules = tuple(rules) if isinstance(rules, Iterable) else (rules,)
+    if not all(isinstance(given, Rule) for given in rules):
+        raise IRError("`rewrite` takes rules, which `@rule(...)` makes of functions")
     if isinstance(root, Module):
         changed = {name: rewrite(function, rules) for name, function in root.definitions}
         return cast("T", root.with_functions(changed))
@@ -181,6 +185,8 @@ def _check(applied: Rule, node: Node, replacement: Node, depth: int) -> None:
     name = applied.apply.__name__
     if depth > _LONGEST_CHAIN:
         raise IRError(f"the rule {name} keeps applying to its own result")
+    if not isinstance(replacement, Expr if isinstance(node, Expr) else Node):
+        raise IRError(f"the rule {name} gave a {type(replacement).__name__}, not a node or None")
     if isinstance(node, Expr):
         assert isinstance(replacement, Expr)
         if not structural_equal(node.type, replacement.type):

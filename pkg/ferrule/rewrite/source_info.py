@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from ferrule.core import children, map_children
+from ferrule.errors import IRError
 from ferrule.ir import Call, Expr, Node, Span, Stmt
 from ferrule.ir.spans import merge_spans
 
@@ -48,10 +49,12 @@ class SIBuilder:
     """
 
     def __init__(
-        self, root: Node | Span | Iterable[Node | Span | None], inputs: Iterable[Node] = ()
+        self, root: Node | Span | Iterable[Node | Span | None] | None, inputs: Iterable[Node] = ()
     ) -> None:
         self._inputs = frozenset(inputs)
-        parts = [root] if isinstance(root, Node | Span) else list(root)
+        parts = [root] if isinstance(root, Node | Span | None) else list(root)
+        if wrong := [part for part in parts if not isinstance(part, Node | Span | None)]:
+            raise IRError(f"an SIBuilder is made from nodes or spans, not {wrong[0]!r}")
         given = [part for part in parts if isinstance(part, Span)]
         inside = subgraph([n for n in parts if isinstance(n, Node)], self._inputs.__contains__)
         found = [node.span for node in inside if isinstance(node, Call | Stmt)]

@@ -1,8 +1,9 @@
 """Checking that the iterations of a user's parallel and vectorized loops are independent.
 
 The addresses that a loop touches are worked out with NumPy, for a sample of its iterations and for
-typical open sizes. Unlike a proof, that copes with any index arithmetic, and raises no alarm over
-a loop that is sound.
+typical open sizes. That copes with any index arithmetic, and a conflict that it finds is real, so
+it can be an error. But a sample can miss one. So a loop that both reads and writes a buffer keeps
+its schedule only with a proof, which is in `independence`.
 """
 
 from __future__ import annotations
@@ -45,6 +46,7 @@ from ferrule.ir import (
     transform,
 )
 from ferrule.ir.sizes import DerivedSize
+from ferrule.passes.loop.independence import Independence
 
 _MOST_POINTS = 1 << 16
 _MOST_WITH_INNER_LOOPS = 64
@@ -66,7 +68,7 @@ def with_safe_schedules(function: LoopFunction) -> LoopFunction:
 
     def search(statement: Stmt, points: _Points) -> None:
         if isinstance(statement, For):
-            if statement.schedule in _AT_ONCE and _may_conflict(statement, points):
+            if statement.schedule in _AT_ONCE and _may_conflict(function.body, statement, points):
                 unsafe.add(statement)
             points = points.inside(statement, 3).middle()
         elif isinstance(statement, Let):
@@ -224,20 +226,20 @@ class _Accesses:
             self.by_buffer[base].append(_Access(offsets, points.iteration, writes, points.is_sure))
 
 
-def _may_conflict(loop: For, outer: _Points) -> bool:
+def _may_conflict(body: Stmt, loop: For, outer: _Points) -> bool:
     found, conflicts = _Accesses(loop, outer), False
     for buffer, accesses in found.by_buffer.items():
         stores = [access for access in accesses if access.writes]
         loads = [access for access in accesses if not access.writes]
         if not stores:
             continue
-        if any(access.offsets is None for access in accesses):
-            # Where data picks the addresses, stores alone are taken to be a permutation.
-            conflicts |= bool(loads)
-        elif _are_shared(stores, loads):
+        # Where data picks the addresses, stores alone are taken to be a permutation.
+        if all(access.offsets is not None for access in accesses) and _are_shared(stores, loads):
             if _is_recurrence(found, stores, loads, loop.schedule):
                 raise IRError(_complaint(loop, buffer))
             conflicts = True
+        elif loads and not conflicts:
+            conflicts = not Independence(body, loop).holds_for(buffer)
     return conflicts
 
 
