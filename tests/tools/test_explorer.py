@@ -96,7 +96,10 @@ class Page:
 
     def tab_to(self, selector, *, back=False):
         for _ in range(40):
-            self.browser.switch_to.active_element.send_keys(Keys.SHIFT * back + Keys.TAB)
+            keys = webdriver.ActionChains(self.browser, duration=0)
+            if back:
+                keys.key_down(Keys.SHIFT)
+            keys.send_keys(Keys.TAB).key_up(Keys.SHIFT).perform()
             if self.run("return document.activeElement.matches(arguments[0])", selector):
                 return
         pytest.fail(f"Tab does not reach {selector}")

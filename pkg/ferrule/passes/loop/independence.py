@@ -154,7 +154,8 @@ class Independence:
         size, is_exact = _element(pointer), True
         while isinstance(pointer, Address) or pointer in self._pointers:
             if isinstance(pointer, Address):
-                pointer, index = pointer.buffer, index + pointer.index
+                index += pointer.index
+                pointer = pointer.buffer
             else:
                 pointer = self._pointers[pointer]
             is_exact &= _element(pointer) == size
