@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import click
 import numpy as np
@@ -49,7 +50,9 @@ def bench_command(
     INPUTS are as for `ferrule run`. Without any, they are made up.
     """
     model, feed = open_with_inputs(source, inputs, sizes)
-    call = partial(model, *(feed.get(spec.name) for spec in model.inputs))
+    # An optional input that was left out is passed as None.
+    arguments: list[Any] = [feed.get(spec.name) for spec in model.inputs]
+    call = partial(model, *arguments)
     with progress("warming up", animate=False) as report:
         _time_calls(call, seconds * _WARM_UP_SHARE, 1, partial(report, "warming up"))
         times = _time_calls(call, seconds, _MIN_RUNS, partial(report, "measuring"))

@@ -88,10 +88,10 @@ class Cumulative(Operator):
             width = b.let("width", chunk_length(columns, strip, widest * lanes))
             with b.loop("k", x.shape[self.axis]) as k:
                 for c, count in vectors(b, "v", width, lanes):
-                    at, v = (*with_item(line, self.axis, k), left + c), c // lanes
+                    at, slot = (*with_item(line, self.axis, k), left + c), c // lanes
                     value = x.vector(at, lanes, count)
-                    b.store(totals, v, self.accumulator.combine(totals[v], value))
-                    result.write_vector(b, at, totals[v], count)
+                    b.store(totals, slot, self.accumulator.combine(totals[slot], value))
+                    result.write_vector(b, at, totals[slot], count)
 
 
 def cumulative(

@@ -57,7 +57,8 @@ N = TypeVar("N", Array, int)
 
 def position_of(number: N) -> N:
     """The position of the node that is stored after `number` others."""
-    return number // 2 * PAIR + number % 2
+    position: N = number // 2 * PAIR + number % 2
+    return position
 
 
 @operator("walk_trees", epilogue=False)

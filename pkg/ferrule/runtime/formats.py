@@ -105,7 +105,8 @@ class Description:
                 raise LoadError(f"{label} is damaged: its length changed after it was built")
         else:
             fields = _unsealed(_note(descriptor, size, label, footer == FOOTER), label)
-        variants = ({**fields["manifest"], **own} for own in ({}, *fields.get("others", ())))
+        differences: list[dict[str, object]] = [{}, *fields.get("others", ())]
+        variants = ({**fields["manifest"], **own} for own in differences)
         return cls(
             tuple(map(Manifest.from_json, variants)),
             WeightFile(**fields["weights"]) if fields["weights"] else None,

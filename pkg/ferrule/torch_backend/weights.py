@@ -44,5 +44,5 @@ def _sample(array: NDArray[Any]) -> NDArray[Any]:
     stride = sum(step * stride for step, stride in zip(steps, array.strides, strict=True))
     if stride == 0 or array.size == 0:
         corner: tuple[Any, ...] = (*(slice(2) for _ in array.shape), ...)
-        return array[corner]
+        return np.asarray(array[corner])
     return np.lib.stride_tricks.as_strided(array.view(f"V{array.itemsize}"), (_SAMPLES,), (stride,))

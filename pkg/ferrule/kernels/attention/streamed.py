@@ -131,8 +131,8 @@ class Streamed:
         top = b.let("top", lane_max(peak[()]))
         total = b.variable("total", splat(literal(0, dtype), lanes))
         with b.loop("i", ceil_div(length, lanes)) as i:
-            score = Operand.of(scores).vector((member, i * lanes), lanes)
-            weight = b.let("weight", exp_of_negative(score - top))
+            stored = Operand.of(scores).vector((member, i * lanes), lanes)
+            weight = b.let("weight", exp_of_negative(stored - top))
             b.store(scores, (member, i * lanes), weight)
             b.store(total, (), total[()] + weight)
         return top, lane_sum(total[()])

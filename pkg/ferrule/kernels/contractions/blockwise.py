@@ -6,7 +6,7 @@ With `p` the sum of a run's products and `s` that of its activations, the run ad
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,7 +47,7 @@ def _each_run(
 ) -> tuple[list[Expr], int]:
     """The vectors of one run of a row, with zeros past its end, and their lanes."""
     depth, lanes = x.shape[-1], min(b.vector(f32).lanes, run)
-    values = []
+    values: list[Expr] = []
     for first in range(0, run, lanes):
         k = index * run + first
         count = None if simplify(depth % run) == 0 else depth - k
@@ -55,7 +55,7 @@ def _each_run(
     return values, lanes
 
 
-def _total(values: list[Expr], combine: Callable[[Expr, Expr], Expr] = ew.add) -> Expr:
+def _total(values: Sequence[Expr], combine: Callable[[Expr, Expr], Expr] = ew.add) -> Expr:
     while len(values) > 1:
         values = [combine(*values[i : i + 2]) for i in range(0, len(values), 2)]
     return values[0]
@@ -225,8 +225,8 @@ def stream_levels(
     (rows, depth), encoding = x.shape, weights.encoding
     run, runs = encoding.run, ceil_div(depth, encoding.run)
     # The activations are divided by what `_level_in_place` leaves each level multiplied by.
-    shifts = encoding.shift(np.arange(run) % encoding.fields) % 16  # type: ignore[arg-type]
-    factors = np.ldexp(np.float32(1), -shifts if encoding.is_linear else np.zeros(run, int))
+    shifts = np.array([encoding.shift(k % encoding.fields) % 16 for k in range(run)])
+    factors = np.ldexp(np.float32(1), -shifts) if encoding.is_linear else np.ones(run, np.float32)
     activations = b.scratch("activations", f32, FEW_ROWS, simplify(runs * run))
     sums = b.scratch("run_sums", f32, FEW_ROWS, runs)
     with b.constant("factors", factors) as table, b.loop("row", rows) as row:

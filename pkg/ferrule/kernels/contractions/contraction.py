@@ -169,8 +169,8 @@ class Contraction:
         elif simplify(rows % height) != 0:
             tails = ceil_div(rows % height, OPEN_TAIL_ROWS)
             with b.when((start <= tall) & (stop > tall)), b.loop("tail", tails) as i:
-                first = tall * height + i * OPEN_TAIL_ROWS
-                self._one_tile(task, tall, first, OPEN_TAIL_ROWS, overhangs=True)
+                top = tall * height + i * OPEN_TAIL_ROWS
+                self._one_tile(task, tall, top, OPEN_TAIL_ROWS, overhangs=True)
 
     def _one_tile(
         self,

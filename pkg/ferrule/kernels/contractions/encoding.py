@@ -118,12 +118,12 @@ class EncodedPanels:
             found = self.parameters_at(panel, start, v * lanes, lanes)
             parameters = [b.let(n, p) for n, p in zip(PARAMETER_NAMES, found, strict=False)]
             with b.loop("word", words) as word:
-                at = (panel, start // encoding.fields + word, v * lanes)
-                codes = b.let("codes", self.codes.vector(at, lanes))
+                source = (panel, start // encoding.fields + word, v * lanes)
+                codes = b.let("codes", self.codes.vector(source, lanes))
                 with b.unrolled("field", encoding.fields) as field:
-                    k = run * encoding.run + word * encoding.fields + field
+                    step = run * encoding.run + word * encoding.fields + field
                     value = scaled(self.level(codes, field, codebook), *parameters)
-                    b.store(into, (k, v * lanes), value)
+                    b.store(into, (step, v * lanes), value)
 
     def weight(self, k: Dim, column: Dim, codebook: Buffer | None) -> Expr:
         """One weight of the matrix."""

@@ -7,8 +7,10 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NoReturn
 
 from ferrule.arith import estimate, same
+from ferrule.errors import InternalError
 from ferrule.ir import INDEX, Buffer, Dim, Expr, Load, Shape, as_expr
 from ferrule.ir.machine import address
 from ferrule.kernels.contractions.depth import DepthLoop
@@ -61,6 +63,10 @@ class JoinedRows:
                 b.store(rows, m, address(start, row(m) * pitch))
             for c in loop.steps("c", lengths(p) * unit, done=done * unit):
                 yield done * unit + c, functools.partial(_element, rows, c * gap)
+
+    def anywhere(self, batch: Shape, row: Callable[[Dim], Dim], height: int) -> NoReturn:
+        """See `Rows`. Only products of bytes call this, and the parts hold floats."""
+        raise InternalError("joined rows cannot be read at an arbitrary depth")
 
     def _table(self, name: str, values: Sequence[Dim]) -> Callable[[Dim], Dim]:
         """Looks up a part's value, unless all have the same."""

@@ -79,7 +79,9 @@ def share_of_excess(steps: Array, lanes: int, words: int) -> float:
 def _cut_back(steps: Array) -> tuple[Array, Array]:
     """Splits `[count, lanes, words]` into the most that cannot saturate, and the rest."""
     weights = np.ascontiguousarray(steps).view(np.int8).reshape(*steps.shape, 2, 2)
-    kept, low, high = np.empty_like(weights), np.int16(-_LIMIT), np.int16(_LIMIT)
+    kept = np.empty_like(weights)
+    low: Array = np.array(-_LIMIT, np.int16)
+    high: Array = np.array(_LIMIT, np.int16)
     for word, byte in np.ndindex(steps.shape[-1], 2):
         taken = kept[:, :, word, :, byte] = np.clip(weights[:, :, word, :, byte], low, high)
         low, high = low - np.minimum(taken, 0), high - np.maximum(taken, 0)

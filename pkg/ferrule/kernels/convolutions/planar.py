@@ -137,8 +137,9 @@ def convolve(
                     value = b.let("value", lines.under((c, row), first, kx))
                     with b.unrolled("ky", window.sizes[0]) as ky:
                         top = row - ky * window.dilations[0]
-                        i, is_place = top // step, ew.equal(top % step, 0)
-                        with b.when(is_place & (i >= 0) & (i < band)):
-                            b.store(sums, i, accumulate(b.target, value, weights[ky], sums[i]))
+                        place, is_place = top // step, ew.equal(top % step, 0)
+                        with b.when(is_place & (place >= 0) & (place < band)):
+                            total = accumulate(b.target, value, weights[ky], sums[place])
+                            b.store(sums, place, total)
             with b.unrolled("i", band) as i, b.when(t * band + i < height):
                 result.write_vector(b, (n, own, t * band + i, first), sums[i], width - first)

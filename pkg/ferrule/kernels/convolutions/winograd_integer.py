@@ -74,7 +74,7 @@ def integer_weight_transform(side: int) -> Array:
     """`weight_transform` for patches of this side, in whole numbers."""
     matrix = weight_transform(side + 2, 3, _PAIRS) * _DENOMINATORS[side]
     matrix[-1] /= _AT_INFINITY
-    return np.rint(matrix)
+    return np.asarray(np.rint(matrix))
 
 
 class IntegerWinograd(Winograd):

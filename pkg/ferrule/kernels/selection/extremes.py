@@ -64,7 +64,8 @@ def _scan(
         for i in reversed(range(count)):
             # Until step `i`, place `i` is empty, and takes even the highest key.
             wins = key < least[i] if i == 0 else (key < least[i]) | (k <= i)
-            new_key, new_at = key, at
+            new_key: Expr = key
+            new_at: Expr = at
             if i > 0:
                 moves_down = b.let("moves_down", key < least[i - 1])
                 new_key = where(moves_down, least[i - 1], key)

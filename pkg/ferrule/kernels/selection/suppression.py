@@ -61,9 +61,9 @@ class _Slots:
 
         # A NaN corner may be passed over here, since it makes the box's area NaN.
         def side(i: Dim, axis: int) -> Expr:
-            low, high = boxes[_LOW + axis, i], boxes[_HIGH + axis, i]
-            low = where(low > box[_LOW + axis], low, box[_LOW + axis])
-            high = where(high < box[_HIGH + axis], high, box[_HIGH + axis])
+            start, end = boxes[_LOW + axis, i], boxes[_HIGH + axis, i]
+            low = where(start > box[_LOW + axis], start, box[_LOW + axis])
+            high = where(end < box[_HIGH + axis], end, box[_HIGH + axis])
             return where(high > low, high, low) - low
 
         def hides(i: Dim) -> Expr:

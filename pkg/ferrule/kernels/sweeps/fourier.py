@@ -200,8 +200,8 @@ class _PowerOfTwo:
         b, vectors = self._b, self.size // _SHORTEST
         with b.vectorized("j", vectors * _RADIX, self.lanes) as j:
             terms = [_Complex.at(work, 0, j + i * vectors * _RADIX) for i in range(_RADIX)]
-            for k, value in enumerate(_short_transform(b, terms)):
-                value.store(b, work, 1, j * _RADIX + k)
+            for bin_, value in enumerate(_short_transform(b, terms)):
+                value.store(b, work, 1, j * _RADIX + bin_)
         side, done = b.variable("side", as_expr(1)), b.variable("done", as_expr(1))
         with b.repeat_while(done[()] * _RADIX < self.size):
             source, half = b.let("source", side[()]), b.let("blocks", done[()]) * _RADIX

@@ -120,8 +120,9 @@ def swapped(tensor: _Tensor) -> _Tensor:
 
 
 def _with_one_last_axis(tensor: _Tensor, merged: int) -> _Tensor:
-    outer, inner = tensor.shape[:-merged], tensor.shape[-merged:]
-    return tensor.viewed((*outer, size_of(inner)), lambda at: (*at[:-1], *unflatten(at[-1], inner)))
+    inner: Shape = tensor.shape[-merged:]
+    shape: Shape = (*tensor.shape[:-merged], size_of(inner))
+    return tensor.viewed(shape, lambda at: (*at[:-1], *unflatten(at[-1], inner)))
 
 
 class _Reduction(ABC):

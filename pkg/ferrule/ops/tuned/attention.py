@@ -53,7 +53,7 @@ class MaskBand(Operator):
         return TensorType(i64, (*shape[:-1], 2))
 
     def evaluate(self, *masks: Array) -> Array:
-        scores = np.zeros(np.broadcast_shapes(*(mask.shape for mask in masks)))
+        scores: Array = np.zeros(np.broadcast_shapes(*(mask.shape for mask in masks)))
         seen, count = ~(evaluate_masks(scores, masks, self.masked) < _HIDDEN), scores.shape[-1]
         seen |= ~seen.any(-1, keepdims=True)
         keys = np.arange(count)

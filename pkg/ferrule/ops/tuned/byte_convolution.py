@@ -103,8 +103,10 @@ def byte_convolution(target: Target, conv: Conv, given: Centered, weight: Array)
     data, shape = x.data, conv.result_shape(x.data, len(weight))
     if window.rank == 1:
         data, weight = reshape(data, (data.shape[0], 1, *data.shape[1:])), weight[:, :, None]
-        ones = ((1, *part) for part in (window.sizes, window.strides, window.dilations))
-        window = Window(*ones, before=(0, *window.before), after=(0, *window.after))
+        sizes, strides, dilations = (
+            (1, *part) for part in (window.sizes, window.strides, window.dilations)
+        )
+        window = Window(sizes, strides, dilations, (0, *window.before), (0, *window.after))
 
     def layer(signed: Array) -> Expr:
         packed = constant(_packed(tile, signed, conv.groups), copy=False)

@@ -117,10 +117,12 @@ def _magnitude(size: Expr) -> Expr:
 def _largest_step(size: Expr, known: Callable[[Expr], T | None], larger: Callable[[T, T], T]) -> T:
     found: dict[Expr, T] = {}
     for node in post_order(size, within=Expr):
-        if (value := known(node)) is None:
+        value: T | None = known(node)
+        if value is None:
             assert isinstance(node, Call)
-            value, *rest = (found[arg] for arg in node.args)
-            for other in rest:
+            value = found[node.args[0]]
+            for arg in node.args[1:]:
+                other: T = found[arg]
                 if node.op in _ARITHMETIC:
                     value = value * other if node.op is ew.multiply else value + other
                 else:

@@ -70,7 +70,7 @@ class _OwnSizes:
         analyzer = Analyzer()
 
         def visit(old: Node, new: Node) -> Node:
-            if old in self._factors:
+            if isinstance(old, Expr) and old in self._factors:
                 return self._factors[old]
             is_changed = new is not old and isinstance(new, Type | Attrs)
             return with_simple_sizes(new, analyzer) if is_changed else new

@@ -169,7 +169,8 @@ def _height(spans: Mapping[Request, range]) -> int:
 
 def _first_fit(sizes: Mapping[Request, int]) -> dict[Request, range]:
     firsts, lasts = np.array([(request.first, request.last) for request in sizes]).T
-    starts, stops = np.zeros((2, len(sizes)), _dtype_for(sum(sizes.values())))
+    starts: Array = np.zeros(len(sizes), _dtype_for(sum(sizes.values())))
+    stops = np.zeros_like(starts)
     spans = {}
     for n, (request, size) in enumerate(sizes.items()):
         (live,) = np.nonzero((firsts[:n] <= request.last) & (lasts[:n] >= request.first))

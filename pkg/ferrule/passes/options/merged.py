@@ -193,7 +193,9 @@ def _calling(
     types, found = list(attrs.type.fields), dict[Expr, Dim]()
     for position, i in caches.items():
         sizes = zip(TupleItem(old, position).shape, buffers.next_shape(i), strict=True)
-        found.update((late, size) for late, size in sizes if late in attrs.defines)
+        found.update(
+            (late, size) for late, size in sizes if isinstance(late, Expr) and late in attrs.defines
+        )
         types[position] = buffers.params[i].type
     defines = tuple(size for size in attrs.defines if size not in found)
     call = old.replace(

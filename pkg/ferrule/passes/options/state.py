@@ -114,8 +114,8 @@ def _described(
                 is_length = axes.get(i) == axis
                 start = 0 if is_length else first.of(param, results[position], axis)
                 _check_start(size, start)
-                origin = (None, start) if isinstance(start, int) else (numbers[start], 0)
-                sizes[size] = StateSize(numbers[size], *origin, is_length and i not in kept)
+                follows, value = (None, start) if isinstance(start, int) else (numbers[start], 0)
+                sizes[size] = StateSize(numbers[size], follows, value, is_length and i not in kept)
     return State(tuple(tensors), tuple(sizes.values()))
 
 

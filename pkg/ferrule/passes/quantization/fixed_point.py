@@ -73,7 +73,9 @@ class _Grid:
         """The level of each value, exactly as `quantize` would round it."""
         with np.errstate(all="ignore"):
             levels = Quantize().evaluate(
-                values.astype(np.float32), np.array(self.step, np.float32), np.int8([self.zero])
+                values.astype(np.float32),
+                np.array(self.step, np.float32),
+                np.array([self.zero], np.int8),
             )
         return np.asarray(np.clip(levels, self.low, self.high)).reshape(values.shape)
 
@@ -165,7 +167,7 @@ def _by_softmax(x: Call, grid: _Grid, _: int) -> Expr | None:
     if not isinstance(x.attrs, Softmax) or x.attrs.log:
         return None
     form, axis, one = linear_form(x.args[0]), x.attrs.axis, 2**_EXPONENTIAL_BITS
-    term, length = form and form.only_term, x.shape[axis]
+    term, length = None if form is None else form.only_term, x.shape[axis]
     if term is None or term.bound > BYTE_SPAN or term.weight.size != 1 or term.weight.item() <= 0:
         return None
     # Each entry of the table is off by up to a half, and a row adds them up.

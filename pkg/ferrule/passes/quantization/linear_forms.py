@@ -127,7 +127,9 @@ def _product(_: Call, a: Linear, b: Linear) -> Linear | None:
     if not (a.terms and b.terms):
         return a * b.offset if a.terms else b * a.offset
     x, y = a.only_term, b.only_term
-    return x and y and _of_term(x.integers * y.integers, x.bound * y.bound, x.weight * y.weight)
+    if x is None or y is None:
+        return None
+    return _of_term(x.integers * y.integers, x.bound * y.bound, x.weight * y.weight)
 
 
 def _quotient(_: Call, a: Linear, b: Linear) -> Linear | None:
@@ -144,7 +146,9 @@ def _uniform(form: Linear, value: Expr) -> Term | None:
 
 def _moved(call: Call, form: Linear) -> Linear | None:
     term = _uniform(form, call.args[0])
-    return term and _of_term(call.replace(args=(term.integers,)), term.bound, term.weight)
+    if term is None:
+        return None
+    return _of_term(call.replace(args=(term.integers,)), term.bound, term.weight)
 
 
 def _summed(call: Call, form: Linear) -> Linear | None:

@@ -17,12 +17,12 @@ def with_outputs(file: OnnxFile, names: Sequence[str]) -> OnnxFile:
     model = onnx.ModelProto()
     model.CopyFrom(file.model)
     graph = model.graph
-    defined = [value.name for value in (*graph.output, *graph.input, *graph.initializer)]
+    given = [value.name for value in graph.input] + [value.name for value in graph.initializer]
+    defined = [value.name for value in graph.output] + given
     defined += [name for node in graph.node for name in node.output if name]
     check_names("outputs", names, "value", dict.fromkeys(defined))
     needed, unneeded = set(names), []
-    given = {value.name for value in (*graph.input, *graph.initializer)}
-    for position in reversed(topological_order(list(graph.node), given)):
+    for position in reversed(topological_order(list(graph.node), set(given))):
         if needed.isdisjoint(graph.node[position].output):
             unneeded.append(position)
         else:

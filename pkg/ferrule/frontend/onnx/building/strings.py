@@ -115,7 +115,9 @@ def trace_meanings(node: onnx.NodeProto, meanings: MutableMapping[str, Meaning])
     elif given and name not in _INSPECTING and not held & _KEYS:
         raise UnsupportedError(f"{name} of strings is not supported")
     elif name == "ai.onnx.ml.ZipMap":
-        keys = [tuple(map(decoded, a.strings)) or tuple(a.ints) for a in node.attribute]
+        keys: list[tuple[int, ...] | tuple[str, ...]] = [
+            tuple(map(decoded, a.strings)) if a.strings else tuple(a.ints) for a in node.attribute
+        ]
         meanings.update(dict.fromkeys(node.output, Maps(max(keys, key=len, default=()))))
     elif held & _RESULTS or (not given and _maps_both_ways(node)):
         meanings.update(dict.fromkeys(node.output[:1], TEXT))

@@ -89,7 +89,7 @@ class ContainerInputs:
             self.infos[position] = make_tensor_value_info(name, kind, [f"{name}_elements"])
 
     def _add_parts(self, name: str, *, is_optional: bool) -> None:
-        (shapes, present), rows = part_names(name), [f"{name}_length", ITEM_AXES]
+        (shapes, present), rows = part_names(name), (f"{name}_length", ITEM_AXES)
         self.infos.append(make_tensor_value_info(shapes, onnx.TensorProto.INT64, rows))
         if is_optional:
             self.infos.append(make_tensor_value_info(present, onnx.TensorProto.BOOL, []))
@@ -101,7 +101,10 @@ class ContainerInputs:
             parts = (tensors[part] for part in _names(name, layout))
             return layout.value(part for part in parts if isinstance(part, Expr))
 
-        return {name: layout and value(name, layout) for name, layout in self._layouts.items()}
+        return {
+            name: None if layout is None else value(name, layout)
+            for name, layout in self._layouts.items()
+        }
 
     @property
     def parts(self) -> set[str]:

@@ -180,7 +180,7 @@ def group_query_attention(
     totals = _per_sample(last_keys, batch) + 1
     counts = number(length) if query_counts is None else _per_sample(query_counts, batch)
     starts = ew.maximum(totals - counts, 0)
-    writes = starts if same(added, length) else ew.maximum(totals - number(added), 0)
+    writes: Expr = starts if same(added, length) else ew.maximum(totals - number(added), 0)
     capacity, evicted = past_key.shape[2], None
     if sliding_window_cache:
         evicted = _evicted(writes, capacity, local_window_size)
@@ -200,7 +200,7 @@ def group_query_attention(
         rotate = Rotate(bool(rotary_interleaved))
         query, key = rotate(query, *angles), key if added == 0 else rotate(key, *angles)
     extend = Extend(2, larger(total, capacity) if evicted is None else simplify(capacity + added))
-    present = [extend(past_key, key, writes), extend(past_value, value, writes)]
+    present: list[Expr] = [extend(past_key, key, writes), extend(past_value, value, writes)]
     if evicted is None:
         keys, values = (ops.slice_axis(x, 2, 0, total) for x in present)
     else:

@@ -175,7 +175,7 @@ def moe(
         swiglu_limit,
         bool(swiglu_limit_after_activation),
     )
-    shares = GatherElements(1)(ops.softmax(logits), chosen)
+    shares: Expr = GatherElements(1)(ops.softmax(logits), chosen)
     shares = _normalized(shares) if normalize_routing_weights else shares
     return _mixed(x, experts, fixed(logits.shape[1], "the number of experts"), chosen, shares)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from ferrule.errors import ModelError, UnsupportedError
 from ferrule.frontend.onnx.building.broadcasting import aligned
+from ferrule.frontend.onnx.building.containers.values import as_tensor
 from ferrule.frontend.onnx.building.registry import converter, find_converter
 from ferrule.frontend.onnx.building.tensors import Ints
 from ferrule.frontend.onnx.converters.standard import layers
@@ -37,7 +38,8 @@ def _activated(x: Expr, name: str, coefficients: Mapping[str, float | None]) -> 
     if activation is None or name not in _COEFFICIENTS:
         raise UnsupportedError(f"the activation {name!r} is not supported")
     given = {key: coefficients.get(key) for key in _COEFFICIENTS[name]}
-    return activation([x], {key: value for key, value in given.items() if value is not None}, 1)[0]
+    attributes = {key: value for key, value in given.items() if value is not None}
+    return as_tensor(activation([x], attributes, 1)[0])
 
 
 @converter("FusedConv", domain="com.microsoft", widened=True)

@@ -211,14 +211,14 @@ class _Nodes:
         trees, firsts = np.unique(self._trees[free], return_index=True)
         if len(trees) != len(np.unique(self._trees)):
             raise ModelError("the branches of a tree form a cycle")
-        return self._branches[free[np.sort(firsts)]]
+        return np.asarray(self._branches[free[np.sort(firsts)]])
 
     def _found(self, trees: Array, ids: Array) -> Array:
         names = _names(trees, ids)
         places = np.searchsorted(self._sorted_names, names).clip(max=len(self._order) - 1)
         for wrong in np.flatnonzero(self._sorted_names[places] != names)[:1]:
             raise ModelError(f"tree {trees[wrong]} has no node {ids[wrong]}")
-        return self._branches[self._order[places]]
+        return np.asarray(self._branches[self._order[places]])
 
 
 def _names(trees: Array, ids: Array) -> Array:

@@ -47,7 +47,7 @@ def _by_kernel(x: Expr, length: Dim, outputs: Dim, *, inverse: bool, to_real: bo
     if to_real:
         x = _with_mirror_images(x, positions(x.shape[-2], 0, 2), length)
     # The one side of no samples still has a value, as that of a single zero does.
-    y = Fourier(larger(length, outputs), outputs, inverse)(x)
+    y: Expr = Fourier(larger(length, outputs), outputs, inverse)(x)
     y = y / number(length, x.dtype) if inverse else y
     return ops.slice_axis(y, -1, 0, 1) if to_real else y
 

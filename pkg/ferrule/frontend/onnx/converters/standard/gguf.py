@@ -114,7 +114,7 @@ def _half(x: Expr, start: int) -> Expr:
 def _fields(x: Expr, bits: int, group: int = 1, count: int | None = None) -> Expr:
     """For each `group` of integers, all their lowest fields, then all their next, and so on."""
     shifts = constant(np.arange(count or 8 // bits)[:, None] * bits, x.dtype)
-    return _flat(_grouped(x, 1, group) >> shifts) & (2**bits - 1)
+    return _flat(_grouped(x, 1, group) >> shifts) & ((1 << bits) - 1)
 
 
 def _nibbles(x: Expr, start: int, count: int = 16, group: int = 16) -> Expr:
