@@ -9,7 +9,7 @@ import ferrule as fr
 from ferrule.errors import FerruleError, InputError, RunError
 from support import decoders
 from support.graphs import assert_close, draw
-from support.onnx_models import Graph, by_runtime
+from support.onnx_models import Graph, by_runtime, parse
 
 KEY, VALUE = "past_key_values.0.key", "past_key_values.0.value"
 
@@ -66,6 +66,32 @@ def test_the_model_itself_still_takes_and_gives_its_state(model):
     for actual, expected in zip(results, expected_after(tokens(5), tokens(2)), strict=True):
         assert_close(actual, expected)
     assert model.profile({"ids": tokens(2), **stream.state}, runs=1)
+
+
+def test_keys_that_are_transposed_between_two_reshapes_are_read_in_place():
+    """PyTorch's exporter spells attention so, and a 0 in either shape would copy an axis."""
+    source = parse("""
+        g (float[batch, 2, new, 8] x, float[batch, 2, old, 8] past)
+            => (float[batch, 2, new, 8] y, float[batch, 2, ?, 8] present) {
+            present = Concat<axis = 2>(past, x)
+            heads = Shape<end = 2>(present)
+            length = Shape<start = 2, end = 3>(present)
+            size = Shape<start = 3>(present)
+            rest = Constant<value_ints = [-1]>()
+            flat_shape = Concat<axis = 0>(rest, length, size)
+            flat = Reshape(present, flat_shape)
+            swapped = Transpose<perm = [0, 2, 1]>(flat)
+            keys_shape = Concat<axis = 0>(heads, size, length)
+            keys = Reshape(swapped, keys_shape)
+            scores = MatMul(x, keys)
+            weights = Softmax(scores)
+            y = MatMul(weights, present)
+        }""")
+    model = fr.compile(source, state="auto")
+    assert [step.kernel for step in model.manifest.steps][-2:] == ["append", "attention"]
+    rng = np.random.default_rng(0)
+    feed = {"x": rng.random((3, 2, 1, 8), np.float32), "past": rng.random((3, 2, 5, 8), np.float32)}
+    assert_close(model.run(feed)["y"], by_runtime(source, feed)[0])
 
 
 def test_a_step_that_fails_leaves_the_state_as_it_was(model):

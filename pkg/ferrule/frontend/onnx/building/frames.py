@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -35,6 +36,8 @@ class Frame:
         tied: For each size that is taken to equal an earlier one of its name, that one.
         tie_checks: Those of the ties that this function made itself.
         presumed: The derived sizes that are taken to have their usual value.
+        waiting: By the name of a derived size that may yet be presumed, the requirements that have
+            it, each with the names of the other sizes that may be tied to prove it.
     """
 
     definitions: list[Call] = field(default_factory=list)
@@ -44,6 +47,7 @@ class Frame:
     tied: dict[Symbol, Symbol] = field(default_factory=dict)
     tie_checks: dict[tuple[Symbol, Symbol], Check] = field(default_factory=dict)
     presumed: set[str] = field(default_factory=set)
+    waiting: dict[str, list[tuple[Expr, Collection[str]]]] = field(default_factory=dict)
 
     def inner(self) -> Frame:
         """The frame of a function that this one calls."""

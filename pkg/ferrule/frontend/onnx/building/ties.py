@@ -67,12 +67,16 @@ class Ties:
                 found[symbol] = first[symbol.name]
         return found
 
-    def rely_on(self, root: T, suffices: Callable[[T], bool], among: Loose | None = None) -> None:
-        """Makes the fewest ties under which `suffices(root)` holds, if any ties would do."""
+    def rely_on(
+        self, root: T, suffices: Callable[[T], bool], among: Container[str] | None = None
+    ) -> None:
+        """Makes the fewest ties under which `suffices(root)` holds, if any ties would do.
+
+        `among` has the names of the only sizes that may be tied.
+        """
         loose = self.loose(root)
         if among is not None:
-            names = {size.name for size in among}
-            loose = {size: value for size, value in loose.items() if size.name in names}
+            loose = {size: value for size, value in loose.items() if size.name in among}
         if not loose or suffices(root) or not suffices(_replaced(root, loose)):
             return
         for size in list(loose):
@@ -87,10 +91,17 @@ class Ties:
         return are_equal(*resolved((a, b)))
 
     def meet_requirements(self, calls: Sequence[Call], among: Loose) -> None:
-        """Makes whichever of the ties `among` are needed to prove what `calls` require."""
+        """Makes whichever of the ties `among` are needed to prove what `calls` require.
+
+        A requirement on a size that is new to these calls is tried again if that is tied later.
+        """
+        names = {size.name for size in among}
         for call in calls:
-            for condition, _ in attribute(call, REQUIRES)(call):
-                self.rely_on(resolved(as_expr(condition)), holds, among)
+            for given, _ in attribute(call, REQUIRES)(call):
+                self.rely_on(condition := resolved(as_expr(given)), holds, names)
+                for size in _usual_values(post_order(condition), self._exceptions):
+                    if size.name not in names:
+                        frame().waiting.setdefault(size.name, []).append((condition, names))
 
     def make(self, loose: Loose) -> None:
         """Ties sizes for the rest of the current function."""
@@ -102,6 +113,9 @@ class Ties:
             else:
                 assert isinstance(value, Symbol)
                 self._join(size, value)
+        for size in loose:
+            for condition, names in frame().waiting.pop(size.name, ()):
+                self.rely_on(resolved(condition), holds, names)
 
     def _join(self, a: Symbol, b: Symbol) -> None:
         own = frame()
