@@ -73,7 +73,11 @@ def profile_command(
         except OSError as error:
             raise FerruleError(f"cannot write {str(html)!r}: {error.strerror}") from error
     if as_json:
-        rows = [asdict(kernel) | {"share_of_limit": limits.share(kernel)} for kernel in kernels]
+        slow = limits.stragglers(kernels)
+        rows = [
+            asdict(kernel) | {"share_of_limit": limits.share(kernel), "slow": kernel in slow}
+            for kernel in kernels
+        ]
         print_json({"threads": model.threads, "limits": asdict(limits), "kernels": rows})
     else:
         _print_table(kernels, limits, model.threads)
@@ -98,6 +102,9 @@ def _print_table(kernels: Sequence[KernelProfile], limits: Limits, threads: int)
         )
     most = f"{limits.flops / 1e9:.0f} GFLOP/s, and {limits.bytes / 1e9:.0f} GB/s from memory"
     summary = [("total", duration(total)), ("threads", str(threads)), ("limits", most)]
+    for kernel in limits.stragglers(kernels):
+        cost = f"takes {kernel.seconds / total:.0%} of the time, far from both limits"
+        summary.append(("slow", f"{kernel.kernel} {cost}"))
     if any(limits.share(kernel) > 1 for kernel in kernels):
         summary.append(("note", "data in cache, int8 and Winograd can each pass 100% of a limit"))
     print_rows(summary)

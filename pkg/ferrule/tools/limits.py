@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,9 @@ _STEPS = 1_000_000
 _ROWS, _COLUMNS = 64, 1 << 20
 """Floats that together are larger than any last cache."""
 _TRIALS = 7
+_FAR, _NOTABLE_PART = 0.25, 0.05
+_SHORTEST_JUDGED = 5e-6
+"""The time of a shorter call is largely that of starting and timing it."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,17 @@ class Limits:
         """
         least = max(kernel.flops / self.flops, kernel.bytes / self.bytes)
         return least / kernel.seconds if kernel.seconds else 0.0
+
+    def stragglers(self, kernels: Sequence[KernelProfile]) -> list[KernelProfile]:
+        """The kernels that take a real part of a run while far from both limits, slowest first."""
+        least = _NOTABLE_PART * sum(kernel.seconds for kernel in kernels)
+        found = [
+            kernel
+            for kernel in kernels
+            if kernel.seconds > max(least, _SHORTEST_JUDGED * kernel.calls)
+            and self.share(kernel) < _FAR
+        ]
+        return sorted(found, key=lambda kernel: -kernel.seconds)
 
 
 def measure_limits(threads: int) -> Limits:
