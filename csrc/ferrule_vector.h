@@ -75,7 +75,8 @@
         return M##_positions() + (M##_positions() & lanes / 2);                                    \
     }                                                                                              \
     FERRULE_INLINE M M##_first(int64_t count) {                                                    \
-        return M##_positions() < (int32_t)i64_minimum(i64_maximum(count, 0), lanes);               \
+        const int32_t used = (int32_t)i64_minimum(i64_maximum(count, 0), lanes);                   \
+        return FERRULE_COMPARE(M##_positions(), <, lt, used);                                      \
     }                                                                                              \
     FERRULE_INLINE int M##_any(M x) { return ferrule_any_set(&x, sizeof x); }                      \
     FERRULE_INLINE M M##_select(M mask, M a, M b) { return (mask & a) | (~mask & b); }             \
@@ -117,10 +118,27 @@
         return V##_shuffle(a, b, M##_low_halves() + lanes / 2);                                    \
     }                                                                                              \
     FERRULE_INLINE V V##_swap(V x, int gap) { return V##_shuffle(x, x, M##_positions() ^ gap); }   \
-    FERRULE_INLINE M V##_equal(V a, V b) { return __builtin_convertvector(a == b, M); }            \
-    FERRULE_INLINE M V##_not_equal(V a, V b) { return __builtin_convertvector(a != b, M); }        \
-    FERRULE_INLINE M V##_less(V a, V b) { return __builtin_convertvector(a < b, M); }              \
-    FERRULE_INLINE M V##_less_equal(V a, V b) { return __builtin_convertvector(a <= b, M); }       \
+    FERRULE_INLINE M V##_equal(V a, V b) {                                                         \
+        return __builtin_convertvector(FERRULE_COMPARE(a, ==, eq, b), M);                          \
+    }                                                                                              \
+    FERRULE_INLINE M V##_not_equal(V a, V b) {                                                     \
+        return __builtin_convertvector(FERRULE_COMPARE(a, !=, ne, b), M);                          \
+    }                                                                                              \
+    FERRULE_INLINE M V##_less(V a, V b) {                                                          \
+        return __builtin_convertvector(FERRULE_COMPARE(a, <, lt, b), M);                           \
+    }                                                                                              \
+    FERRULE_INLINE M V##_less_equal(V a, V b) {                                                    \
+        return __builtin_convertvector(FERRULE_COMPARE(a, <=, le, b), M);                          \
+    }                                                                                              \
+    FERRULE_INLINE V V##_if_equal(V a, V b, V then, V otherwise) {                                 \
+        return V##_blend((V##_bits)(a == b), then, otherwise);                                     \
+    }                                                                                              \
+    FERRULE_INLINE V V##_if_less(V a, V b, V then, V otherwise) {                                  \
+        return V##_blend((V##_bits)(a < b), then, otherwise);                                      \
+    }                                                                                              \
+    FERRULE_INLINE V V##_if_less_equal(V a, V b, V then, V otherwise) {                            \
+        return V##_blend((V##_bits)(a <= b), then, otherwise);                                     \
+    }                                                                                              \
     FERRULE_INLINE V V##_if_above(V a, V b) { return V##_blend((V##_bits)(a > b), a, b); }         \
     FERRULE_INLINE V V##_if_below(V a, V b) { return V##_blend((V##_bits)(a < b), a, b); }
 
