@@ -23,6 +23,7 @@ def elementwise() -> Iterator[Row]:
         yield Row(kind, op(kind, positive))
     yield Row("Pow", op("Pow", positive, y))
     yield Row("Pow by 3", op("Pow", x, floats(3)))
+    yield Row("Pow by 0.5", op("Pow", positive, floats(0.5)))
     yield Row("Mod", op("Mod", x, positive, fmod=1))
     yield Row("Max", op("Max", x, y))
     yield Row("Greater", op("Greater", x, y))
@@ -35,13 +36,19 @@ def elementwise() -> Iterator[Row]:
     mask = Noise("1 1 s128 s128", np.bool_, 0, 2)
     yield Row("Where", op("Where", mask, Noise("1 12 s128 s128"), floats(-9)))
     yield Row("And", op("And", *(Noise("512 768", np.bool_, 0, 2) for _ in range(2))))
+    yield Row("Not", op("Not", Noise("512 768", np.bool_, 0, 2)))
+    masks = Noise("8 1 s256", np.bool_, 0, 2), Noise("1 s256 s256", np.bool_, 0, 2)
+    yield Row("Or of two masks", op("Or", *masks))
+    pixels = Noise("512 768", np.uint8, 0, 256)
+    yield Row("Greater, uint8", op("Greater", pixels, np.array(9, np.uint8)))
+    yield Row("Mod, int32", op("Mod", *(Noise("256 768", np.int32, low, 99) for low in (-99, 1))))
     for dtype in (np.float64, np.float16, np.int64, np.int32, np.uint8):
         a, b = (Noise("256 768", dtype, 1, 100) for _ in range(2))
         for kind in ("Add", "Div"):
             yield Row(f"{kind}, {dtype.__name__}", op(kind, a, b), _HALF)
     yield Row("Mod, int64", op("Mod", Noise("256 768", np.int64, -999, 999), ints(80)))
     yield Row("Equal, int64", op("Equal", Noise("256 768", np.int64, 0, 9), ints(3)))
-    for kind in ("Exp", "Log", "Sigmoid", "Sin", "Sqrt", "Tanh"):
+    for kind in ("Exp", "Floor", "Log", "Sigmoid", "Sin", "Sqrt", "Tanh"):
         yield Row(f"{kind}, float64", op(kind, Noise("256 768", np.float64, 0.1, 3)), 1e-7)
 
 
@@ -50,6 +57,7 @@ def conversions() -> Iterator[Row]:
         (np.uint8, "FLOAT"), (np.int64, "FLOAT"), (np.float16, "FLOAT"), (np.bool_, "FLOAT"),
         (np.float64, "FLOAT"), (np.float32, "FLOAT16"), (np.float32, "INT64"),
         (np.float32, "INT32"), (np.float32, "UINT8"), (np.int64, "INT32"), (np.int64, "BOOL"),
+        (np.float32, "INT16"), (np.int16, "FLOAT"),
     ):  # fmt: skip
         node = op("Cast", Noise("256 768", source, 0, 200), to=getattr(TensorProto, to))
         yield Row(f"Cast {source.__name__} to {to.lower()}", node)
@@ -69,6 +77,8 @@ def reductions() -> Iterator[Row]:
     yield Row("ReduceSum of all", op("ReduceSum", Noise("n1 64 h56 w56", low=0)))
     yield Row("ReduceSum of 3 columns", op("ReduceSum", Noise("n50000 3"), ints(0)))
     yield Row("ReduceSum of rows of 4", op("ReduceSum", Noise("n50000 4"), ints(1)))
+    yield Row("ReduceSum of long columns", op("ReduceSum", Noise("n1024 1024"), ints(0)))
+    yield Row("ReduceMax of rows of 3", op("ReduceMax", Noise("n50000 3"), ints(1)))
     yield Row("ReduceSum of Tanh, leading", op("ReduceSum", op("Tanh", _TOKENS), ints(1)))
     yield Row("ReduceSum of Gelu, channels", op("ReduceSum", op("Gelu", _IMAGE), ints(1)))
     yield Row("ReduceMax of channels", op("ReduceMax", _IMAGE, ints(1)))
@@ -85,6 +95,8 @@ def reductions() -> Iterator[Row]:
     yield Row("ArgMax of channels", op("ArgMax", Noise("1 21 h128 w128"), axis=1))
     yield Row("ArgMax of logits", op("ArgMax", _LOGITS, axis=-1))
     yield Row("ArgMax of 5 classes", op("ArgMax", Noise("20000 5"), axis=-1))
+    yield Row("ArgMax, float64", op("ArgMax", Noise("256 1000", np.float64), axis=1))
+    yield Row("TopK of proposals", op("TopK", Noise("1 n24000"), ints(300), outputs=2))
     yield Row("TopK of logits", op("TopK", _LOGITS, ints(50), outputs=2))
     yield Row("CumSum of rows", op("CumSum", Noise("n64 s2048"), np.array(1)))
     yield Row("CumSum of columns", op("CumSum", _TOKENS, np.array(1)))
@@ -100,6 +112,7 @@ def normalizations() -> Iterator[Row]:
     yield Row("Softmax, float16", op("Softmax", Noise("12 128 128", np.float16)), _HALF)
     yield Row("Softmax, float64", op("Softmax", Noise("12 128 128", np.float64)), 1e-12)
     yield Row("LogSoftmax", op("LogSoftmax", Noise("200 1000")))
+    yield Row("LogSoftmax of 3 classes", op("LogSoftmax", Noise("20000 3")))
     yield Row("Hardmax", op("Hardmax", Noise("200 1000")))
     affine = weights("768"), weights("768")
     yield Row("LayerNormalization", op("LayerNormalization", _TOKENS, *affine))

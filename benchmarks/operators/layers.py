@@ -16,6 +16,8 @@ def products() -> Iterator[Row]:
     yield Row("MatMul of a row", op("MatMul", Noise("1 768"), Noise("768 768")))
     yield Row("MatMul by a column", op("MatMul", Noise("n1024 384"), Noise("384 1")))
     yield Row("MatMul of points", op("MatMul", Noise("n30000 3"), Noise("3 3")))
+    yield Row("MatMul of 4 rows", op("MatMul", Noise("4 768"), Noise("768 768")))
+    yield Row("MatMul, all pairs of points", op("MatMul", Noise("1024 3"), Noise("3 1024")))
     for dtype, tolerance in ((np.float64, 1e-12), (np.float16, 2e-3), (np.int32, 0), (np.int64, 0)):
         a, b = (Noise("192 192", dtype, -3, 3) for _ in range(2))
         yield Row(f"MatMul, {dtype.__name__}", op("MatMul", a, b), tolerance)
@@ -51,6 +53,8 @@ def convolutions() -> Iterator[Row]:
     yield Row("Conv 3x3", _conv("1 64 h28 w28", "64 64 3 3", pads=same))
     yield Row("Conv 1x1", _conv("1 128 28 28", "128 128 1 1"))
     yield Row("Conv 7x7 by 2", _conv("1 3 112 112", "64 3 7 7", pads=[3] * 4, strides=[2, 2]))
+    yield Row("Conv 3x3 by 2", _conv("1 3 h224 w224", "32 3 3 3", pads=same, strides=[2, 2]))
+    yield Row("Conv 1x1 in 3 groups", _conv("1 240 28 28", "240 80 1 1", group=3))
     yield Row("Conv of patches", _conv("1 3 224 224", "96 3 16 16", strides=[16, 16]))
     yield Row("Conv to 3 channels", _conv("1 32 96 96", "3 32 3 3", pads=same))
     yield Row("Conv of 1 channel", _conv("1 1 h256 w256", "1 1 5 5", pads=[2] * 4))
@@ -62,6 +66,7 @@ def convolutions() -> Iterator[Row]:
     yield Row("Conv, depthwise 7x7", _conv("1 96 28 28", "96 1 7 7", pads=[3] * 4, group=96))
     yield Row("Conv, blur of 3 channels", _conv("1 3 224 224", "3 1 5 5", pads=[2] * 4, group=3))
     yield Row("Conv 1-D", _conv("1 64 t1000", "64 64 5", pads=[2, 2]))
+    yield Row("Conv 1-D of audio", _conv("1 1 t16000", "64 1 10", strides=[5]))
     yield Row("Conv 1-D, depthwise", _conv("1 256 200", "256 1 31", pads=[15, 15], group=256))
     yield Row("Conv 3-D", _conv("1 16 12 24 24", "16 16 3 3 3", pads=[1] * 6))
     fed = op("Conv", Noise("1 64 28 28"), Noise("64 64 3 3"), pads=same)
@@ -97,6 +102,7 @@ def pools() -> Iterator[Row]:
     yield Row("MaxPool with indices", _pool("MaxPool", fixed, 2, 2, outputs=2))
     yield Row("AveragePool 2x2 by 2", _pool("AveragePool", image, 2, 2))
     yield Row("AveragePool 3x3", _pool("AveragePool", Noise("1 192 35 35"), 3, 1, 1))
+    yield Row("AveragePool 7x7 by 7", _pool("AveragePool", Noise("1 256 28 28"), 7, 7))
     yield Row("AveragePool of 3 channels", _pool("AveragePool", Noise("1 3 224 224"), 2, 2))
     yield Row("LpPool", _pool("LpPool", fixed, 2, 2))
 

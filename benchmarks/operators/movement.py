@@ -20,6 +20,10 @@ def copies() -> Iterator[Row]:
         ("of heads", Noise("1 s256 12 64"), (0, 2, 1, 3)),
         ("of keys", Noise("1 s197 12 64"), (0, 2, 3, 1)),
         ("of a channel shuffle", Noise("1 2 58 28 28"), (0, 2, 1, 3, 4)),
+        ("of boxes", Noise("1 84 n8400"), (0, 2, 1)),
+        ("of small maps", Noise("1 2048 7 7"), (0, 2, 3, 1)),
+        ("of 4 columns", Noise("20000 4"), (1, 0)),
+        ("of bool", Noise("512 512", np.bool_, 0, 2), (1, 0)),
         ("of float16", Noise("512 768", np.float16), (1, 0)),
         ("of uint8", Noise("1 64 56 56", np.uint8, 0, 256), (0, 2, 3, 1)),
         ("of int64", Noise("256 384", np.int64), (1, 0)),
@@ -37,6 +41,12 @@ def copies() -> Iterator[Row]:
     yield Row("Tile of columns", op("Tile", Noise("s1024 50"), ints(1, 4)))
     yield Row("Expand of heads", op("Expand", Noise("4 1 s256 64"), ints(1, 3, 1, 1)))
     yield Row("Expand of columns", op("Expand", Noise("s2048 1"), ints(1, 100)))
+    mask = Noise("4 1 1 s256", np.bool_, 0, 2)
+    yield Row("Expand of a mask", op("Expand", mask, ints(4, 1, 256, 1)))
+    letterbox = op("Pad", Noise("1 3 480 640", np.uint8, 0, 256), ints(0, 0, 80, 0, 0, 0, 80, 0))
+    yield Row("Pad, uint8", letterbox)
+    mirrored = op("Pad", Noise("1 224 224 3"), ints(0, 4, 4, 0, 0, 4, 4, 0), mode="reflect")
+    yield Row("Pad, 3 channels last", mirrored)
     for mode in ("constant", "reflect", "edge", "wrap"):
         yield Row(f"Pad, {mode}", op("Pad", _IMAGE, ints(0, 0, 3, 3, 0, 0, 3, 3), mode=mode))
     yield Row("Pad of audio", op("Pad", Noise("1 t160000"), ints(0, 200, 0, 200), mode="reflect"))
@@ -60,6 +70,8 @@ def indexing() -> Iterator[Row]:
     yield Row("GatherElements of rows", op("GatherElements", matrix, indices("n256 768", 256)))
     by_column = op("GatherElements", matrix, indices("n256 768", 768), axis=1)
     yield Row("GatherElements of columns", by_column)
+    distances = Noise("12 128 256"), Noise("12 128 128", np.int32, 0, 256)
+    yield Row("GatherElements by int32", op("GatherElements", *distances, axis=2))
     yield Row("GatherND of rows", op("GatherND", Noise("64 64 96"), indices("n2000 2", 64)))
     yield Row("GatherND of elements", op("GatherND", Noise("256 256"), indices("50000 2", 256)))
     rows = op("ScatterND", Noise("2048 128"), indices("n512 1", 2048), Noise("n512 128"))
@@ -105,6 +117,8 @@ def resampling() -> Iterator[Row]:
     yield Row("GridSample", op("GridSample", Noise("1 64 h56 w56"), grid))
     warp = op("GridSample", Noise("1 3 224 224"), Noise("1 224 224 2"), padding_mode="border")
     yield Row("GridSample of 3 channels", warp)
+    costs = op("GridSample", Noise("1000 1 24 32"), Noise("1000 9 9 2"), align_corners=1)
+    yield Row("GridSample of 1 channel", costs)
     for mode in ("nearest", "cubic"):
         node = op("GridSample", Noise("1 16 56 56"), Noise("1 56 56 2"), mode=mode)
         yield Row(f"GridSample, {mode}", node)
