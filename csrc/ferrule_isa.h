@@ -315,6 +315,13 @@ FERRULE_INLINE void ferrule_copy_first(void *to, const void *from, int64_t count
         return;
     }
 #if defined(__AVX2__)
+    if (bytes == 32 && loading && __builtin_constant_p(length) && length == 16) {
+        ferrule_words_16 half;
+        memcpy(&half, from, sizeof half);
+        const ferrule_words_32 words = {half[0], half[1], half[2], half[3]};
+        memcpy(to, &words, sizeof words);
+        return;
+    }
     if (bytes == 32 && element % 4 == 0 && loading) {
         const ferrule_words_32 mask = (ferrule_words_32){0, 4, 8, 12, 16, 20, 24, 28} < (int)length;
         const ferrule_words_32 words = __builtin_ia32_maskloadd256(from, mask);

@@ -5,6 +5,7 @@ import ferrule as fr
 from ferrule import ir, ops
 from ferrule.ir import elementwise as ew
 from ferrule.ops.borders import Repeat
+from ferrule.ops.creation import iota
 from support.graphs import check, draw, module_of
 from support.targets import BASELINE, NARROW, NATIVE, PORTABLE, on
 
@@ -24,7 +25,7 @@ def test_lanes_in_fixed_patterns(target):
     xs = [ir.tensor(dtype.name, dtype, (6, 70)) for dtype in (ir.f32, ir.dtypes.u8, ir.dtypes.f16)]
     results = []
     for x in xs:
-        results += [ops.slice_axis(x, 1, 69 * (step < 0), 23, step) for step in (2, 3, -1)]
+        results += [ops.slice_axis(x, 1, 69 * (step < 0), 23, step) for step in (2, 3, -1, -3)]
         results.append(ops.reshape(ops.transpose(ops.reshape(x, (3, 2, 70)), (0, 2, 1)), (3, 140)))
         results.append(ops.transpose(ops.reshape(x, (20, 21)), (1, 0)))
     results += [Repeat(1, count)(xs[0]) for count in (2, 3, 4)]
@@ -55,6 +56,14 @@ def test_flags_and_bytes_in_full_registers(target):
     flags = (~p ^ q) | (a < b), (unsigned[0] <= unsigned[1]) & p, ew.equal(a & 3, b & 3)
     numbers = ir.where(p, a * b, ew.absolute(a)), ir.cast(ir.cast(a & 6, ir.boolean), a.dtype)
     check(module_of([p, q, a, b], *flags, *numbers), {"n": 5}, {"n": 1000}, target=target)
+
+
+def test_triangles_of_open_size():
+    n = ir.Symbol("n")
+    x, columns = ir.tensor("x", ir.f32, (n, n)), iota(n)
+    rows = ops.reshape(columns, (n, 1))
+    masks = columns <= rows, columns - rows > 2, rows - 9 < columns
+    check(module_of([x], *(ir.where(mask, x, 0) for mask in masks)), {"n": 1}, {"n": 21})
 
 
 def test_transposes_of_flags_and_bytes():

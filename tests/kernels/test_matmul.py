@@ -77,3 +77,9 @@ def test_products_with_a_vector():
 def test_a_few_rows_by_a_fed_matrix_that_is_transposed():
     a, b = ir.tensor("a", ir.f32, (5, 37)), ir.tensor("b", ir.f32, (70, 37))
     check(module_of([a, b], ops.matmul(a, ops.transpose(b, (1, 0))) + 1))
+
+
+def test_shallow_products_with_wide_rows():
+    a, b = ir.tensor("a", ir.f32, (2, ir.Symbol("n"), 3)), ir.tensor("b", ir.f32, (259, 3))
+    products = ops.matmul(a, ops.transpose(b, (1, 0))), ops.matmul(a, weights(2, 3, 256))
+    check(module_of([a, b], *products), {"n": 1}, {"n": 7})

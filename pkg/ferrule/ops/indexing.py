@@ -198,6 +198,13 @@ class CheckedGatherElements(Operator):
 
     def emit(self, b: KernelBuilder, result: Result, x: Operand, indices: Operand) -> None:
         (*outer, length), size = indices.shape, cast(as_expr(x.shape[self.axis]), i64)
+
+        def is_inside(position: Expr) -> Expr:
+            return cast(position, u64) < cast(size, u64)
+
+        def take(at: Shape, position: Expr) -> None:
+            result[at] = x[with_item(at, self.axis, cast(position, index))]
+
         # A task cannot end the run, so each leaves a flag.
         passed = b.scratch("passed", boolean, *outer, ceil_div(length, _CHUNK))
         with tasks(b, passed.shape, 2 * min(estimate(length), _CHUNK)) as task:
@@ -206,11 +213,13 @@ class CheckedGatherElements(Operator):
             with b.loop("i", chunk_length(length, chunk, _CHUNK)) as i:
                 at = (*row, chunk * _CHUNK + i)
                 given = b.let("given", indices[at])
-                wrapped = b.let("wrapped", given + (size & (given >> 63)))
-                with b.when(cast(wrapped, u64) < cast(size, u64)):
-                    result[at] = x[with_item(at, self.axis, cast(wrapped, index))]
+                with b.when(is_inside(given)):
+                    take(at, given)
                 with b.otherwise():
-                    b.store(valid, (), as_expr(False))
+                    with b.when(is_inside(given + size)):
+                        take(at, given + size)
+                    with b.otherwise():
+                        b.store(valid, (), as_expr(False))
             b.store(passed, task, valid[()])
         with b.loop("task", size_of(passed.shape)) as each:
             b.check(passed[each], _out_of_range(x.shape[self.axis]))

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from ferrule.arith import ceil_div, simplify, smaller
-from ferrule.ir import Dim, Expr, TensorType, boolean, i32
+from ferrule.ir import Dim, Expr, ScalarType, TensorType, boolean, i32
 from ferrule.ir import elementwise as ew
 from ferrule.kernels.instructions import transpose_square
-from ferrule.kernels.loops import chunk_length, tasks
+from ferrule.kernels.loops import chunk_length, nest, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 
 _ROWS, _COLUMNS = 64, 64
 """The part of the result that one task writes. It uses whole cache lines on both sides."""
+_COMPETING_BYTES = 512
+
+
+def _competes(length: Dim, vector: ScalarType) -> bool:
+    return isinstance(length, int) and length * vector.dtype.bytes % _COMPETING_BYTES == 0
 
 
 def transpose(b: KernelBuilder, result: Result, x: Operand, cycles_each: float) -> None:
@@ -35,10 +40,16 @@ def transpose(b: KernelBuilder, result: Result, x: Operand, cycles_each: float) 
     with tasks(b, (*batch, *grid), _ROWS * _COLUMNS * cycles_each) as (*outer, band, part):
         outer = [b.let("outer", at) for at in outer]
         band, part = b.let("band", band), b.let("part", part)
-        with (
-            b.loop("across", ceil_div(chunk_length(width, part, _COLUMNS), lanes)) as across,
-            b.loop("down", ceil_div(chunk_length(height, band, _ROWS), lanes)) as down,
-        ):
+        counts = {
+            "across": ceil_div(chunk_length(width, part, _COLUMNS), lanes),
+            "down": ceil_div(chunk_length(height, band, _ROWS), lanes),
+        }
+        # A square takes half of each cache line. Where rows compete for one set of the cache, the
+        # next square must take the other half.
+        by_rows = _competes(width, vector) and not _competes(height, vector)
+        names = ["down", "across"] if by_rows else ["across", "down"]
+        with nest(b, names, tuple(counts[name] for name in names)) as steps:
+            across, down = steps[::-1] if by_rows else steps
             i, j = band * _ROWS + down * lanes, part * _COLUMNS + across * lanes
             fits = (
                 simplify(size % lanes) == 0 or at + lanes <= size

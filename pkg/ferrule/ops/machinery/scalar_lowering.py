@@ -19,7 +19,7 @@ from ferrule.ir import (
     where,
 )
 from ferrule.ir import elementwise as ew
-from ferrule.ir.machine import TRUNCATE
+from ferrule.ir.machine import TRUNCATE, splat
 from ferrule.kernels import instructions
 from ferrule.kernels.functions import (
     doubles,
@@ -73,6 +73,19 @@ def _constant_first(call: Call, _: Target) -> Expr | None:
     return call.replace(args=(b, a)) if swap else None
 
 
+def _select(call: Call, _: Target) -> Expr | None:
+    """A mask has 32-bit lanes. Between 64-bit values it would be narrowed and widened again."""
+    condition, *values = call.args
+    if call.lanes == 1 or call.dtype.bits != i64.bits or condition.lanes == 1:
+        return None
+    match condition:
+        case Call(ew.equal | ew.less | ew.less_equal as op, compared):
+            if compared[0].dtype is call.dtype:
+                args = (splat(x, call.lanes) for x in (*compared, *values))
+                return instructions.helper(f"if_{op.name}", *args)
+    return None
+
+
 def _division(call: Call, _: Target) -> Expr | None:
     if call.lanes == 1:
         return None
@@ -122,6 +135,7 @@ ew.power.set(LOWERING, _power)
 instructions.above.set(LOWERING, instructions.lower_above)
 narrow.from_f16.set(LOWERING, narrow.lower_from_f16)
 narrow.to_f16.set(LOWERING, narrow.lower_to_f16)
+ew.select.set(LOWERING, _select)
 ew.fma.set(LOWERING, _fma)
 ew.maximum.set(LOWERING, _constant_first)
 ew.minimum.set(LOWERING, _constant_first)

@@ -57,7 +57,7 @@ from ferrule.ops.tuned.encoded import encoded_product, halves_under
 from ferrule.ops.tuned.integer import Centered, integer_layer, less_product
 from ferrule.ops.tuned.integer_steps import Steps, fed_steps, known_steps
 from ferrule.ops.tuned.panels import Panels, joined_panels
-from ferrule.ops.tuned.vectors import is_better_transposed, vector_product
+from ferrule.ops.tuned.vectors import is_better_transposed, outer_products, vector_product
 from ferrule.ops.views import broadcast_to, reshape, static, transpose
 from ferrule.rewrite import PassContext
 from ferrule.target import Target
@@ -193,6 +193,8 @@ def _implement(call: Call, target: Target) -> Expr | None:
         return narrow
     if (thin := vector_product(target, a, b)) is not None:
         return thin
+    if (shallow := outer_products(target, a, b)) is not None:
+        return shallow
     if is_better_transposed(target, a, b):
         left, right = (transpose(x, (1, 0)) for x in (b, a))
         return transpose(packed_product(target, left, right), (1, 0))

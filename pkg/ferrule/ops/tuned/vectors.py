@@ -1,16 +1,19 @@
-"""Products of a matrix and one vector or a few, which read the matrix once and where it lies."""
+"""Products with one very short axis, for which packing panels would cost more than it saves."""
 
 from __future__ import annotations
 
 from ferrule.arith import estimate, same, size_of
 from ferrule.ir import Call, Constant, Expr
+from ferrule.ir import elementwise as ew
 from ferrule.ops.machinery.declaration import with_item
 from ferrule.ops.machinery.weights import is_narrow_weight
 from ferrule.ops.reductions import Reducer, reduce
-from ferrule.ops.views import Transpose, move_axis, reshape, restate
+from ferrule.ops.views import Copy, Transpose, move_axis, reshape, restate, slice_axis
 from ferrule.target import Target
 
 _FEW_ROWS = 16
+_MOST_OUTER_PRODUCTS = 4
+_SHORTEST_WIDE_ROW = 256
 
 
 def vector_product(target: Target, a: Expr, b: Expr) -> Expr | None:
@@ -27,6 +30,23 @@ def vector_product(target: Target, a: Expr, b: Expr) -> Expr | None:
         sums = _weighted_rows(move_axis(b, -1, -2), move_axis(a, -1, -2))
         return reshape(sums, (*sums.shape[:-1], 1, sums.shape[-1]))
     return None
+
+
+def outer_products(target: Target, a: Expr, b: Expr) -> Expr | None:
+    """`a @ b`, if it is so shallow and wide that writing it in order is all that matters."""
+    depth, lanes = a.shape[-1], target.lanes(a.dtype.bits)
+    is_wide = lanes > 1 and isinstance(b.shape[-1], int) and b.shape[-1] >= _SHORTEST_WIDE_ROW
+    if not (is_wide and isinstance(depth, int) and 0 < depth <= _MOST_OUTER_PRODUCTS):
+        return None
+    if _last_stored_axis(b) != b.rank - 1:
+        b = Copy()(b)
+    pairs = [
+        (slice_axis(a, a.rank - 1, k, 1), slice_axis(b, b.rank - 2, k, 1)) for k in range(depth)
+    ]
+    total: Expr = ew.multiply(*pairs[0])
+    for column, row in pairs[1:]:
+        total = ew.fma(column, row, total)
+    return total
 
 
 def is_better_transposed(target: Target, a: Expr, b: Expr) -> bool:

@@ -39,6 +39,9 @@ def shuffled_load(
     pieces = [(run, start) for run in runs for start in _starts(run, lanes)]
     if not 0 < len(pieces) <= min(_MOST_LOADS, used // 2):
         return None
+    apart = _without_clashes(runs[0], lanes) if len(pieces) > 2 and len(runs) == 1 else {}
+    if 0 < len(apart) <= len(pieces):
+        return _blended(analyzer, load, runs[0], apart, lanes)
     vector: Expr | None = None
     positions = [0] * lanes
     for number, (run, start) in enumerate(pieces):
@@ -54,6 +57,42 @@ def shuffled_load(
             vector = shuffle(piece if vector is None else vector, piece, constant_lanes(positions))
             positions = list(range(lanes))
     return vector
+
+
+def _without_clashes(run: _Run, lanes: int) -> dict[int, list[int]]:
+    """Whole vectors by their starts, each with its offsets, of which no two share a lane."""
+    left = sorted(set(run.offsets.values()))
+    first, last = left[0], left[-1] + 1 - lanes
+    taken: set[int] = set()
+    pieces: dict[int, list[int]] = {}
+    while left:
+        starts = range(min(left[0], last), max(left[0] - lanes, first - 1), -1)
+        choices = {
+            start: [at for at in left if at < start + lanes and at - start not in taken]
+            for start in starts
+            if left[0] - start not in taken
+        }
+        if not choices:
+            return {}
+        start, offsets = max(choices.items(), key=lambda choice: len(choice[1]))
+        pieces[start], left = offsets, [at for at in left if at not in offsets]
+        taken.update(at - start for at in offsets)
+    return pieces
+
+
+def _blended(
+    analyzer: Analyzer, load: Load, run: _Run, pieces: dict[int, list[int]], lanes: int
+) -> Expr:
+    """Merges the pieces in place, which is cheap, and then moves all lanes at once."""
+    vector: Expr | None = None
+    for start, offsets in pieces.items():
+        piece = Load(load.buffer, analyzer.simplify(run.base + start), lanes)
+        chosen = [i + lanes if start + i in offsets else i for i in range(lanes)]
+        vector = piece if vector is None else shuffle(vector, piece, constant_lanes(chosen))
+    assert vector is not None
+    places = {at: at - start for start, offsets in pieces.items() for at in offsets}
+    order = [places[run.offsets[i]] if i in run.offsets else 0 for i in range(lanes)]
+    return shuffle(vector, vector, constant_lanes(order))
 
 
 def _runs(analyzer: Analyzer, at: Expr, var: Var, lanes: int) -> list[_Run]:

@@ -41,6 +41,7 @@ from ferrule.ir import elementwise as ew
 from ferrule.ir.machine import LANE, lane, splat, vector_of
 from ferrule.kernels.instructions import constant_lanes
 from ferrule.passes.analysis.dataflow import attribute
+from ferrule.passes.loop.positions import lanes_where_positive, margin
 from ferrule.passes.loop.short_elements import with_full_registers
 from ferrule.passes.loop.shuffles import shuffled_load
 from ferrule.passes.loop.simplify import effect_of, simplify_function
@@ -99,6 +100,7 @@ def _natural_lanes(loop: For) -> int:
         for value in stored
         if isinstance(value, Call) and value.op in _COMPARING and value.args[-1].dtype.bits > 32
         if not is_index(value.args[-1]) and loop.var in post_order(value, within=Expr)
+        if margin(value) is None
     )
     widths = floats or [value.dtype.bits for value in stored]
     return PassContext.current().target.lanes(max([32, *widths, *compared]))
@@ -215,10 +217,24 @@ class _Widener:
     def _uses_lets(self, at: Expr) -> bool:
         return any(node in self._lets for node in post_order(at, within=Expr))
 
-    def _shuffled(self, load: Load) -> Expr | None:
-        if load.lanes > 1 or self._varies(load.buffer) or self._uses_lets(load.index):
+    def _gathered(self, load: Load, count: Expr | None) -> Expr:
+        """Lanes that don't follow each other. Loading an unknown number of them is far slower."""
+        lanes, analyzer = self._lanes, self._analyzer
+        is_plain = (
+            not (self._varies(load.buffer) or self._uses_lets(load.index)) and load.lanes == 1
+        )
+        shuffled = shuffled_load(analyzer, load, self._var, lanes, count) if is_plain else None
+        if shuffled is not None:
+            return shuffled
+        by_lane = vector_of(lambda i: self._at_lane(load, i), lanes, count)
+        if count is None or analyzer.can_prove(count < lanes):
+            return by_lane
+        return Conditional(count >= lanes, self._gathered(load, None), by_lane)
+
+    def _mask_of_positions(self, value: Expr) -> Expr | None:
+        if (at := margin(value)) is None or self._uses_lets(at):
             return None
-        return shuffled_load(self._analyzer, load, self._var, self._lanes, self._count)
+        return lanes_where_positive(self._analyzer, at, self._var, self._lanes)
 
     def _at_lane(self, value: Expr, i: Expr) -> Expr:
         lanes: dict[Node, Node] = {var: lane(wide, i) for var, wide in self._lets.items()}
@@ -231,11 +247,13 @@ class _Widener:
         return self._wide[value]
 
     def _widen(self, value: Expr) -> Expr:
+        if (mask := self._mask_of_positions(value)) is not None:
+            return mask
         match value:
             case Load(buffer, at, 1, None) if (first := self._contiguous(buffer, at)) is not None:
                 return Load(buffer, first, self._lanes, self._count)
-            case Load(_, _, 1, None) if (shuffled := self._shuffled(value)) is not None:
-                return shuffled
+            case Load(_, _, 1, None):
+                return self._gathered(value, self._count)
             case Call(ew.convert, (at,)) if is_index(at) and value.dtype.is_integer:
                 if (first := self._first_of_run(at)) is not None:
                     steps = ew.cast(constant_lanes(range(self._lanes)), value.dtype)
