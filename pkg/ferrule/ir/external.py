@@ -90,7 +90,7 @@ def call_extern(
 
 
 class StateOf(Attrs):
-    """The file whose state is meant."""
+    """The attributes of `unit_state`: the C file whose state the call gives."""
 
     unit: CUnit
 

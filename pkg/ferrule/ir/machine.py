@@ -88,7 +88,7 @@ PREFETCH.set(EFFECT, Effect.WRITES_STATE)
 
 
 class Named(Attrs):
-    """What the user calls something."""
+    """The attributes of a call that carries a name for the user, such as a kernel's."""
 
     name: str
 

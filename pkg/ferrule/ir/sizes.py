@@ -49,7 +49,7 @@ class DerivedSize(Expr):
 
 
 def derived_sizes(root: object, known: Container[DerivedSize] = ()) -> list[DerivedSize]:
-    """Those that the expressions and statements of `root` need, each after those that it needs."""
+    """The derived sizes that the code of `root` needs, each after those that it is built on."""
 
     def mentioned(node: object) -> list[tuple[DerivedSize, bool]]:
         nodes = post_order(node, within=(Expr, Stmt))

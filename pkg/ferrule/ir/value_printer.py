@@ -40,7 +40,7 @@ from ferrule.ir.types import INDEX, BufferType, ScalarType, TensorType, TupleTyp
 _LOOSE, _ATOMIC = 0, 6
 _LONGEST_INLINE = 100
 _LONGEST_SIZE = 2000
-"""Outside a function, a size is part of a message or a shape, which should be one line."""
+"""How long a size's text may be outside a function, where it is part of a one-line message."""
 _LONGEST_RECORD = 200
 _LARGEST_LISTED = 32
 _DEEPEST_INDENT = 40
@@ -197,7 +197,7 @@ class ValuePrinter:
         return self._name(var)
 
     def _declare(self, var: Var) -> None:
-        """From here on, a binding of this name binds this very variable and makes no new one."""
+        """Prints a `var` line, after which a binding of this name binds this very variable."""
         if var not in self._declared:
             annotation = "" if var in self._met else f": {self._annotation(var)}"
             self.line(f"var {self._name(var)}{annotation}")

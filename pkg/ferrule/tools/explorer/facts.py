@@ -33,7 +33,10 @@ class Measurement:
 
 
 def facts(drawing: Drawing, recording: Recording, measured: Measurement) -> _Record:
-    """Nodes, calls, passes and texts each refer to the others by position."""
+    """All the data that the page shows.
+
+    Nodes, calls, passes and texts refer to each other by position.
+    """
     linkage, history = Linkage.of(recording.final, Weights.LINKED), recording.history
     sources = {name: list(map(history.intern, texts)) for name, texts in _sources(linkage)}
     calls = []

@@ -29,7 +29,7 @@ _SCRIPTS = (
     "search",
     "main",
 )
-"""They share one scope, and each uses only those before it."""
+"""The page's scripts. They share one scope, and each uses only those before it."""
 
 
 class Explorer:

@@ -47,7 +47,7 @@ class Recording:
         self.final = module
 
     def main_box(self, boxes: Sequence[int]) -> int | None:
-        """The one that a kernel call's time is charged to.
+        """The box that a kernel call's time is charged to.
 
         That is the box with the most arithmetic among those of the highest `_rank`, so that a Gelu
         never outweighs the MatMul that it follows.
