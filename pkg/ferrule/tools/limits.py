@@ -52,7 +52,7 @@ class Limits:
 
 
 def measure_limits(threads: int) -> Limits:
-    """Takes about a second."""
+    """Measures this machine's limits, which takes about a second."""
     target = resolve_target("native")
     module, flops = _multiply_adds(target, threads)
     arithmetic = _seconds(compiler.compile(module, threads=threads), np.full(1, 2**-30, np.float32))
