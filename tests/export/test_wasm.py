@@ -10,6 +10,7 @@ from support.exports import needs
 from support.graphs import assert_close
 from support.networks import conv_net
 from support.onnx_models import by_runtime, parse
+from support.pipelines import pipeline
 from support.quantized_layers import Layers, arithmetic, products
 
 PRELUDE = """
@@ -136,3 +137,14 @@ def test_what_webassembly_cannot_do_is_refused(tmp_path):
         fr.compile(conv_net(), target="wasm32")
     with pytest.raises(InputError, match="one thread"):
         fr.export_c(conv_net(), tmp_path, target="wasm32", threads=2)
+
+
+@in_node
+def test_strings_are_indices_into_an_exported_table(tmp_path):
+    script = """
+        import { strings, outputs } from "./net.mjs";
+        const town = Int32Array.of(strings.indexOf("Köln"));
+        const { label } = model.run({ town, age: Float32Array.of(NaN) });
+        print([inputs[0].isString, strings[label[0]], outputs[1].keys]);"""
+    printed = run(pipeline(), tmp_path, script, dims={"rows": 1})
+    assert printed == [[True, "high", ["low", "high", "mid"]]]

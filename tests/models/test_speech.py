@@ -3,6 +3,7 @@
 import importlib
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -90,6 +91,18 @@ def test_kokoro_is_right_on_both_sides_of_the_steps_that_amplify_rounding(tmp_pa
     noise = np.random.default_rng(0).normal(scale=1e-7, size=ours[SPECTRUM].shape)
     disturbed, *_ = oracle.run(feed | {f"given {SPECTRUM}": ours[SPECTRUM] + np.float32(noise)})
     assert abs(disturbed - ours["waveform"]).max() > 0.1 * abs(ours["waveform"]).max()
+
+
+def test_quantised_kokoro_speaks_as_long_and_as_loud_as_the_oracle():
+    """In any engine, a rounding error in its encoder grows to a tenth of that stage's output."""
+    speech, hub = benchmarks("speech"), importlib.import_module("huggingface_hub")
+    path = hub.hf_hub_download(speech.KOKORO[0], "onnx/model_quantized.onnx")
+    model, oracle = fr.compile(path), benchmarks("reference").Reference(Path(path))
+    for length in (12, 30):
+        feed = speech.KokoroText((length,)).draw(length)
+        (ours,), (theirs,) = model.run(feed).values(), oracle.run(feed)
+        assert ours.size == pytest.approx(theirs.size, rel=0.15)
+        assert ours.std() == pytest.approx(theirs.std(), rel=0.15)
 
 
 @pytest.fixture(scope="module")
