@@ -133,14 +133,15 @@ FERRULE_INLINE void ferrule_hide_constant(void *mask, int bytes) {
     int32x4_t lanes;
     if (bytes != sizeof lanes) return;
     memcpy(&lanes, mask, sizeof lanes);
-    const int32_t differ = (lanes[0] ^ lanes[1]) | (lanes[0] ^ lanes[2]) | (lanes[0] ^ lanes[3]);
-    if (__builtin_constant_p(differ) && differ) __asm__("" : "+w"(lanes));
+    const int32_t any = lanes[0] | lanes[1] | lanes[2] | lanes[3];
+    const int is_mixed = (any != 0) & ((lanes[0] & lanes[1] & lanes[2] & lanes[3]) != -1);
+    if (__builtin_constant_p(is_mixed) && is_mixed) __asm__("" : "+w"(lanes));
     memcpy(mask, &lanes, sizeof lanes);
 }
 #define FERRULE_FLOATS(x) _Generic(x, ferrule_f32_16: x, default: (ferrule_f32_16){0})
 #define FERRULE_COMPARE(a, op, name, b)                                                            \
     __extension__({                                                                                \
-        __auto_type mask = a op b;                                                                 \
+        __auto_type mask = (a) op (b);                                                             \
         if (_Generic(a, ferrule_f32_16: !__builtin_constant_p(mask[0]), default: 0)) {             \
             const mve_pred16_t holds = vcmp##name##q_f32(FERRULE_FLOATS(a), FERRULE_FLOATS(b));    \
             const int32x4_t lanes = vpselq_s32(vdupq_n_s32(-1), vdupq_n_s32(0), holds);            \
@@ -150,7 +151,7 @@ FERRULE_INLINE void ferrule_hide_constant(void *mask, int bytes) {
         mask;                                                                                      \
     })
 #else
-#define FERRULE_COMPARE(a, op, name, b) (a op b)
+#define FERRULE_COMPARE(a, op, name, b) ((a) op (b))
 #endif
 
 typedef int ferrule_words_64 __attribute__((vector_size(64)));

@@ -14,6 +14,9 @@
 #define FERRULE_LANES(lane, count) FERRULE_UNROLL(count) for (int lane = 0; lane < count; lane++)
 #define FERRULE_HALVING(gap, lanes) FERRULE_UNROLL(4) for (int gap = lanes / 2; gap > 0; gap /= 2)
 
+/* The mask of `a op b`, as an M. Every comparison of vectors goes through FERRULE_COMPARE. */
+#define FERRULE_HOLDS(M, a, op, name, b) __builtin_convertvector(FERRULE_COMPARE(a, op, name, b), M)
+
 /* Vectors of the given 32-bit integers. */
 #define ferrule_lanes_2(...) ((boolx2){__VA_ARGS__})
 #define ferrule_lanes_4(...) ((boolx4){__VA_ARGS__})
@@ -43,7 +46,7 @@
     FERRULE_INLINE M M##_unpack(B x) {                                                             \
         M wide = {0};                                                                              \
         if (!ferrule_widen_flags(&wide, &x, lanes)) FERRULE_LANES(i, lanes) wide[i] = x[i];        \
-        return wide != 0;                                                                          \
+        return FERRULE_COMPARE(wide, !=, ne, (M){0});                                              \
     }                                                                                              \
     FERRULE_INLINE B M##_pack(M x) {                                                               \
         B flags;                                                                                   \
@@ -118,29 +121,25 @@
         return V##_shuffle(a, b, M##_low_halves() + lanes / 2);                                    \
     }                                                                                              \
     FERRULE_INLINE V V##_swap(V x, int gap) { return V##_shuffle(x, x, M##_positions() ^ gap); }   \
-    FERRULE_INLINE M V##_equal(V a, V b) {                                                         \
-        return __builtin_convertvector(FERRULE_COMPARE(a, ==, eq, b), M);                          \
-    }                                                                                              \
-    FERRULE_INLINE M V##_not_equal(V a, V b) {                                                     \
-        return __builtin_convertvector(FERRULE_COMPARE(a, !=, ne, b), M);                          \
-    }                                                                                              \
-    FERRULE_INLINE M V##_less(V a, V b) {                                                          \
-        return __builtin_convertvector(FERRULE_COMPARE(a, <, lt, b), M);                           \
-    }                                                                                              \
-    FERRULE_INLINE M V##_less_equal(V a, V b) {                                                    \
-        return __builtin_convertvector(FERRULE_COMPARE(a, <=, le, b), M);                          \
-    }                                                                                              \
+    FERRULE_INLINE M V##_equal(V a, V b) { return FERRULE_HOLDS(M, a, ==, eq, b); }                \
+    FERRULE_INLINE M V##_not_equal(V a, V b) { return FERRULE_HOLDS(M, a, !=, ne, b); }            \
+    FERRULE_INLINE M V##_less(V a, V b) { return FERRULE_HOLDS(M, a, <, lt, b); }                  \
+    FERRULE_INLINE M V##_less_equal(V a, V b) { return FERRULE_HOLDS(M, a, <=, le, b); }           \
     FERRULE_INLINE V V##_if_equal(V a, V b, V then, V otherwise) {                                 \
-        return V##_blend((V##_bits)(a == b), then, otherwise);                                     \
+        return V##_blend(FERRULE_HOLDS(V##_bits, a, ==, eq, b), then, otherwise);                  \
     }                                                                                              \
     FERRULE_INLINE V V##_if_less(V a, V b, V then, V otherwise) {                                  \
-        return V##_blend((V##_bits)(a < b), then, otherwise);                                      \
+        return V##_blend(FERRULE_HOLDS(V##_bits, a, <, lt, b), then, otherwise);                   \
     }                                                                                              \
     FERRULE_INLINE V V##_if_less_equal(V a, V b, V then, V otherwise) {                            \
-        return V##_blend((V##_bits)(a <= b), then, otherwise);                                     \
+        return V##_blend(FERRULE_HOLDS(V##_bits, a, <=, le, b), then, otherwise);                  \
     }                                                                                              \
-    FERRULE_INLINE V V##_if_above(V a, V b) { return V##_blend((V##_bits)(a > b), a, b); }         \
-    FERRULE_INLINE V V##_if_below(V a, V b) { return V##_blend((V##_bits)(a < b), a, b); }
+    FERRULE_INLINE V V##_if_above(V a, V b) {                                                      \
+        return V##_blend(FERRULE_HOLDS(V##_bits, a, >, gt, b), a, b);                              \
+    }                                                                                              \
+    FERRULE_INLINE V V##_if_below(V a, V b) {                                                      \
+        return V##_blend(FERRULE_HOLDS(V##_bits, a, <, lt, b), a, b);                              \
+    }
 
 #define FERRULE_INTEGER_VECTOR(V, T, bits, lanes)                                                  \
     FERRULE_NUMBER(V, T, bits, lanes, boolx##lanes)                                                \
@@ -151,13 +150,19 @@
     FERRULE_INLINE V V##_negate(V a) { return (V)(-(V##_wrapping)a); }                             \
     FERRULE_INLINE V V##_maximum(V a, V b) { return V##_if_above(a, b); }                          \
     FERRULE_INLINE V V##_minimum(V a, V b) { return V##_if_below(a, b); }                          \
-    FERRULE_INLINE V V##_abs(V a) { return V##_blend((V##_bits)(a < 0), V##_negate(a), a); }       \
+    FERRULE_INLINE V##_bits V##_is_negative(V a) {                                                 \
+        return FERRULE_HOLDS(V##_bits, a, <, lt, (V){0});                                          \
+    }                                                                                              \
+    FERRULE_INLINE V##_bits V##_is_short(V shift) {                                                \
+        return FERRULE_HOLDS(V##_bits, (V##_wrapping)shift, <, lt, (V##_wrapping){0} + bits);      \
+    }                                                                                              \
+    FERRULE_INLINE V V##_abs(V a) { return V##_blend(V##_is_negative(a), V##_negate(a), a); }      \
     FERRULE_INLINE V V##_shift_left(V a, V n) {                                                    \
         const V##_wrapping shifted = (V##_wrapping)a << ((V##_wrapping)n & (bits - 1));            \
-        return (V)shifted & (V)((V##_wrapping)n < bits);                                           \
+        return (V)shifted & (V)V##_is_short(n);                                                    \
     }                                                                                              \
     FERRULE_INLINE V V##_shift_right(V a, V n) {                                                   \
-        return V##_blend((V##_bits)((V##_wrapping)n < bits), a >> (n & (bits - 1)), (V)(a < 0));   \
+        return V##_blend(V##_is_short(n), a >> (n & (bits - 1)), (V)V##_is_negative(a));           \
     }
 
 #define FERRULE_FLOAT_VECTOR(V, T, bits, lanes)                                                    \

@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 import ferrule as fr
-from support.graphs import assert_close
-from support.onnx_models import by_runtime
+from support.graphs import assert_close, draw
+from support.onnx_models import by_runtime, parse
 from support.quantized_layers import Layers, arithmetic, exact_levels, products, residual_chain
 
 pytestmark = pytest.mark.cross
@@ -83,6 +83,25 @@ def test_float32_matches_the_oracle(example, tmp_path, core):
     outcome = example.emulate.run(export, tmp_path, core, x[None], expected)
     assert_close(outcome.outputs, expected)
     assert 0 < outcome.stack <= export.stack_bytes
+
+
+MASKED = """
+net (float[8, 5] x) => (float[8, 15] y) <float[5] scale = {1, 2, 3, 4, 5}> {
+    normal = LayerNormalization(x, scale)
+    whole = Cast<to = 7>(x)
+    truncated = Cast<to = 1>(whole)
+    shares = Softmax(x)
+    y = Concat<axis = 1>(normal, truncated, shares)
+}"""
+
+
+def test_helium_gets_masks_right(example, tmp_path):
+    """GCC 12 miscompiles the masks of a short row and of two comparisons, if written plainly."""
+    model, x = parse(MASKED), draw((8, 5)) * 3
+    export = fr.export_c(model, tmp_path, target="cortex-m55")
+    (expected,) = by_runtime(model, {"x": x})
+    outcome = example.emulate.run(export, tmp_path, "cortex-m55", x[None], expected)
+    assert_close(outcome.outputs.reshape(expected.shape), expected)
 
 
 @pytest.mark.parametrize("core", ["cortex-m0", pytest.param("cortex-m55", marks=EXHAUSTIVE)])
