@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from ferrule.arith import estimate, simplify, size_of
-from ferrule.ir import Array, Dim, DType, Expr, Kind, TensorType, Var, cast, f32, literal
+from ferrule.ir import Array, Dim, DType, Expr, Kind, Shape, TensorType, Var, cast, f32, literal
 from ferrule.kernels.convolutions import planar, sliding
 from ferrule.kernels.loops import tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
@@ -18,6 +18,9 @@ from ferrule.ops.patches import overlap, patches
 from ferrule.ops.reductions import Reduce, Reducer, reduce
 from ferrule.ops.views import reshape, transpose
 from ferrule.rewrite import PassContext
+from ferrule.target import Target
+
+_LONG_STEP = 4
 
 
 @operator("pool")
@@ -46,7 +49,15 @@ class Pool(Windowed):
         """Channels stay first if they are few, or if an input would have to be transposed."""
         target = PassContext.current().target
         stays = isinstance(x, Var) or 2 * estimate(x.shape[1]) < target.lanes(f32.bits)
-        return None if stays and fills_rows(self, target, x.shape) else super().prefers_layout(x)
+        return None if stays and self._suits_planes(target, x.shape) else super().prefers_layout(x)
+
+    def _suits_planes(self, target: Target, shape: Shape) -> bool:
+        """A window that moves far, but skips no cell, mostly combines whole rows of its input."""
+        window = self.window
+        covers = all(step <= size for step, size in zip(window.strides, window.sizes, strict=True))
+        if window.rank > 1 and covers and min(window.strides) >= _LONG_STEP:
+            window = window.replace(strides=(1,) * window.rank)
+        return fills_rows(self.replace(window=window), target, shape)
 
     def transposed(self, perm: tuple[int, ...], x: Expr) -> Expr | None:
         if perm != self.prefers_layout(x):
@@ -74,7 +85,7 @@ class Pool(Windowed):
         if self.channels_last:
             sliding.pooling(b, result, x, self.window, monoid).emit_all()
             return
-        if fills_rows(self, b.target, x.shape) and not x.dtype.is_narrow:
+        if self._suits_planes(b.target, x.shape) and not x.dtype.is_narrow:
             planar.pool(b, result, x, self.window, monoid)
             return
         with tasks(b, result.shape, self.window.taps) as at:
