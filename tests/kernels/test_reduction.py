@@ -99,6 +99,14 @@ def test_long_sums_of_equal_values_do_not_drift(target):
         np.testing.assert_allclose(mean, 0.7, rtol=1e-5)
 
 
+def test_the_mean_of_a_flat_map_after_a_convolution():
+    x = ir.tensor("x", ir.f32, (1, 1, 2048, 2048))
+    weight = ir.constant(np.float32([0.7, -0.1]).reshape(2, 1, 1, 1))
+    means = ops.mean(ops.conv(x, weight, ops.Window.of((1, 1))), [2, 3])
+    model = fr.compile(module_of([x], means))
+    np.testing.assert_allclose(model(np.ones(x.shape, np.float32)), [[0.7, -0.1]], rtol=1e-5)
+
+
 def test_pieces_cover_everything_whatever_the_threads():
     rows, length = ir.Symbol("rows", typical=1000), ir.Symbol("n", typical=10000)
     x = ir.tensor("x", ir.f32, (rows, 2, length))
