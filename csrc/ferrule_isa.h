@@ -334,6 +334,8 @@ FERRULE_INLINE void ferrule_copy_first(void *to, const void *from, int64_t count
         typedef long long pair __attribute__((vector_size(16)));
         ferrule_words_32 words;
         memcpy(&words, from, sizeof words);
+        /* GCC 12 can crash if it sees that the vector is one number in every lane. */
+        __asm__("" : "+v"(words));
         ferrule_words_16 rest = {words[0], words[1], words[2], words[3]};
         char *next = to;
         if (length & 16) {

@@ -66,6 +66,11 @@ def test_triangles_of_open_size():
     check(module_of([x], *(ir.where(mask, x, 0) for mask in masks)), {"n": 1}, {"n": 21})
 
 
+def test_a_repeated_column_whose_rows_end_in_half_a_vector():
+    x = ir.tensor("x", ir.f32, (2048, 1))
+    check(module_of([x], ops.broadcast_to(x, (2048, 100))))
+
+
 def test_transposes_of_flags_and_bytes():
     p, a = ir.tensor("p", ir.boolean, (19, 21)), ir.tensor("a", ir.dtypes.u8, (70, 3))
     check(module_of([p, a], *(ops.transpose(x, (1, 0)) for x in (p, a))))
