@@ -110,6 +110,15 @@ def test_tables_that_only_look_alike_are_both_kept():
     check(module, [np.array([0, 39, 7])])
 
 
+@pytest.mark.parametrize("columns", [64, 80, 131])
+def test_few_rows_write_each_column_once_if_the_streams_of_panels_are_uneven(columns):
+    x = ir.tensor("x", ir.f32, (2, 50))
+    weight = ir.cast(ir.constant(draw((50, columns)).astype(np.float16)), ir.f32)
+    module = module_of([x], ops.matmul(x, weight) + ir.constant(draw((2, columns))))
+    assert all("encoded_matmul" in kernel for kernel in kernels(module, NATIVE))
+    check(module, [draw((2, 50))], tolerance=3e-6)
+
+
 def test_lossless_narrowing_halves_weights_and_keeps_every_bit():
     x = ir.tensor("x", ir.f32, (ir.Symbol("m"), 151))
     exact = [draw((151, 100)).astype(t.numpy).astype(np.float32) for t in (d.f16, d.bf16)]

@@ -6,7 +6,8 @@ With `p` the sum of a run's products and `s` that of its activations, the run ad
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,7 @@ from ferrule.kernels.contractions.encoding import (
 from ferrule.kernels.contractions.streaming import (
     FEW_ROWS,
     PREFETCH_BYTES,
+    Streams,
     fetch_ahead,
     write_sums,
     zero_sums,
@@ -81,6 +83,22 @@ def quantize_rows(
 
 
 @dataclass(frozen=True)
+class _Step:
+    """One run of the depth of one panel, times `height` rows from `first` on.
+
+    Attributes:
+        fetches: Whether it fetches the weights that follow.
+    """
+
+    panel: Dim
+    run: Dim
+    first: Dim
+    height: int
+    codebook: Buffer | None
+    fetches: bool = True
+
+
+@dataclass(frozen=True)
 class _Runs:
     """Rows of activations times quantised panels.
 
@@ -100,51 +118,86 @@ class _Runs:
 
     def emit(self) -> None:
         """In tiles of rows, and then the last few one at a time."""
-        b, height, (rows, runs) = self.b, self.tile.rows, self.sums.shape
-        row_bytes = estimate(self.activations.shape[-1]) * self.activations.dtype.bytes
-        codes = self.weights.codes
-        weight_bytes = estimate(size_of(codes.shape)) * codes.dtype.bytes
-        most, _ = choose_block(b.target, Left.READ, row_bytes * height, weight_bytes)
-        blocks, tiles = chunks(ceil_div(rows, height), most)
-        row_cycles = estimate(runs) * self.weights.encoding.run * self.tile.vectors / 2
-        cycles = min(estimate(rows), tiles * height) * row_cycles
-        with tasks(b, (blocks, codes.shape[0]), cycles) as (block, panel):
-            panel = b.let("panel", panel)
-            first = b.let("first", block * (tiles * height))
-            count = b.let("count", smaller(rows - first, tiles * height))
-            with b.loop("tile", count // height) as t:
-                self._one_tile(panel, first + t * height, height)
-            if simplify(rows % height) != 0:
-                with b.loop("row", count, start=count // height * height) as row:
-                    self._one_tile(panel, first + row, 1)
+        b, height, rows = self.b, self.tile.rows, self.sums.shape[0]
+        tiled = simplify(rows // height * height)
+        if tiled != 0:
+            with b.when(tiled > 0):
+                self._in_tiles(simplify(rows // height))
+        if simplify(rows % height) != 0:
+            with b.when(tiled < rows):
+                self._in_streams(tiled)
 
-    def _one_tile(self, panel: Dim, first: Dim, height: int) -> None:
-        b, tile = self.b, self.tile
-        totals = zero_sums(b, "totals", ScalarType(f32, tile.lanes), height, tile.vectors)
+    @property
+    def _row_cycles(self) -> float:
+        """What one row of one panel takes."""
+        return estimate(self.sums.shape[1]) * self.weights.encoding.run * self.tile.vectors / 2
+
+    def _in_tiles(self, count: Dim) -> None:
+        b, tile, codes = self.b, self.tile, self.weights.codes
+        row_bytes = estimate(self.activations.shape[-1]) * self.activations.dtype.bytes
+        weight_bytes = estimate(size_of(codes.shape)) * codes.dtype.bytes
+        most, _ = choose_block(b.target, Left.READ, row_bytes * tile.rows, weight_bytes)
+        blocks, tiles = chunks(count, most)
+        cycles = min(estimate(count), tiles) * tile.rows * self._row_cycles
+        with tasks(b, (blocks, codes.shape[0]), cycles) as (block, panel):
+            panel, start = b.let("panel", panel), b.let("start", block * tiles)
+            with b.loop("tile", smaller(count, start + tiles), start=start) as t:
+                first, reach = t * tile.rows, codes.shape[0] * tile.columns
+                totals = self._zeros(tile.rows)
+                with self._runs() as (run, codebook):
+                    self._add_run(totals, 0, _Step(panel, run, first, tile.rows, codebook))
+                write_sums(b, self.result, totals, tile, lambda m: (first + m, panel), reach)
+
+    def _in_streams(self, first: Dim) -> None:
+        """The rows from `first` on. A decoder's step has no others."""
+        b, streams = self.b, Streams.of(self.b.target, self.weights.codes.shape[0], self.tile)
         with (
-            codebook_of(b, self.weights.encoding) as codebook,
-            b.loop("run", self.sums.shape[1]) as run,
+            tasks(b, (streams.tasks,), streams.count * self._row_cycles) as (task,),
+            b.loop("row", self.sums.shape[0], start=first) as row,
         ):
-            self._fetch_parameters(panel, run)
-            if tile.product is FMA:
-                product, bias = self._float_products(panel, first, run, codebook), 0
-            else:
-                product, bias = self._byte_products(panel, first, run, height)
-            with across(b, "v", tile.vectors, tile.lanes) as v:
-                k = run * self.weights.encoding.run
-                found = self.weights.parameters_at(panel, k, v * tile.lanes, tile.lanes)
-                scale, zero, *offset = map(b.let, PARAMETER_NAMES, found)
-                with b.unrolled("m", height) as m:
-                    total: Expr = totals[m, v]
-                    run_sum, shift = self.sums[first + m, run], bias - zero if bias else -zero
-                    for term in offset:
-                        total = ew.fma(term, run_sum, total)
-                    if self.scales is None:
-                        steps = ew.fma(shift, run_sum, product(m, v))
-                    else:
-                        steps = ew.fma(product(m, v), self.scales[first + m, run], shift * run_sum)
-                    b.store(totals, (m, v), ew.fma(steps, scale, total))
-        write_sums(b, self.result, totals, tile.replace(rows=height), first, panel)
+            totals = self._zeros(streams.count)
+            with self._runs() as (run, codebook), b.loop("s", streams.count) as s:
+                panel = b.let("panel", streams.panel(task, s))
+                step = _Step(panel, run, row, 1, codebook, fetches=streams.needs_fetching)
+                self._add_run(totals, s, step)
+            streams.write(b, self.result, totals, self.tile, row, task)
+
+    def _zeros(self, rows: int) -> Buffer:
+        vector = ScalarType(f32, self.tile.lanes)
+        return zero_sums(self.b, "totals", vector, rows, self.tile.vectors)
+
+    @contextmanager
+    def _runs(self) -> Iterator[tuple[Dim, Buffer | None]]:
+        """The loop over the depth, and the codebook."""
+        with (
+            codebook_of(self.b, self.weights.encoding) as codebook,
+            self.b.loop("run", self.sums.shape[1]) as run,
+        ):
+            yield run, codebook
+
+    def _add_run(self, totals: Buffer, top: Dim, step: _Step) -> None:
+        """Adds a step's products to the rows of `totals` from `top` on."""
+        b, tile, run = self.b, self.tile, step.run
+        if step.fetches:
+            self._fetch_parameters(step.panel, run)
+        if tile.product is FMA:
+            product, bias = self._float_products(step), 0
+        else:
+            product, bias = self._byte_products(step)
+        with across(b, "v", tile.vectors, tile.lanes) as v:
+            k = run * self.weights.encoding.run
+            found = self.weights.parameters_at(step.panel, k, v * tile.lanes, tile.lanes)
+            scale, zero, *offset = map(b.let, PARAMETER_NAMES, found)
+            with b.unrolled("m", step.height) as m:
+                total: Expr = totals[top + m, v]
+                run_sum, shift = self.sums[step.first + m, run], bias - zero if bias else -zero
+                for term in offset:
+                    total = ew.fma(term, run_sum, total)
+                if self.scales is None:
+                    steps = ew.fma(shift, run_sum, product(m, v))
+                else:
+                    steps = ew.fma(product(m, v), self.scales[step.first + m, run], shift * run_sum)
+                b.store(totals, (top + m, v), ew.fma(steps, scale, total))
 
     def _fetch_parameters(self, panel: Dim, run: Dim) -> None:
         encoding = self.weights.encoding
@@ -152,57 +205,56 @@ class _Runs:
             start = parameter.address((panel, run * encoding.run // encoding.block, 0))
             fetch_ahead(self.b, start, self.tile.columns, PREFETCH_BYTES // 4)
 
-    def _words(self, panel: Dim, run: Dim, word: Dim) -> Buffer:
+    def _words(self, step: _Step, word: Dim) -> Buffer:
         """One row of a panel, which holds a word's fields of depth."""
         b, tile, encoding = self.b, self.tile, self.weights.encoding
-        row = self.weights.codes.part((panel, run * (encoding.run // encoding.fields) + word))
-        fetch_ahead(b, row.address((0,)), tile.columns)
+        row = self.weights.codes.part(
+            (step.panel, step.run * encoding.run // encoding.fields + word)
+        )
+        if step.fetches:
+            fetch_ahead(b, row.address((0,)), tile.columns)
         words = b.local("codes", ScalarType(i32, tile.lanes), tile.vectors)
         with across(b, "v", tile.vectors, tile.lanes) as v:
             b.store(words, v, row.vector((v * tile.lanes,), tile.lanes))
         return words
 
-    def _byte_products(
-        self, panel: Dim, first: Dim, run: Dim, height: int
-    ) -> tuple[Callable[[Dim, Dim], Expr], int]:
+    def _byte_products(self, step: _Step) -> tuple[Callable[[Dim, Dim], Expr], int]:
         """A run's sums by row and vector, and what was taken off each level to make it signed."""
         b, tile, encoding, lanes = self.b, self.tile, self.weights.encoding, self.tile.lanes
         product, vector = tile.product, ScalarType(i32, lanes)
         bias = 128 if encoding.bits == 8 and product.right is i8 else 0
-        sums = zero_sums(b, "acc", vector, height, tile.vectors)
+        sums = zero_sums(b, "acc", vector, step.height, tile.vectors)
         with across(b, "word", encoding.run // encoding.fields, lanes) as word:
-            words = self._words(panel, run, word)
+            words = self._words(step, word)
             with b.unrolled("plane", 8 // encoding.bits) as plane:
                 levels = b.local("w", vector, tile.vectors)
                 with across(b, "v", tile.vectors, lanes) as v:
                     fields = words[v] >> as_word(plane * encoding.bits)
                     fields &= _in_each_byte(2**encoding.bits - 1)
                     b.store(levels, v, fields ^ _in_each_byte(bias) if bias else fields)
-                step = (run * encoding.run + word * encoding.fields) // 4 + plane
-                with b.unrolled("m", height) as m:
-                    a = b.let("a", splat(self.activations[first + m, step], lanes))
+                k = (step.run * encoding.run + word * encoding.fields) // 4 + plane
+                with b.unrolled("m", step.height) as m:
+                    a = b.let("a", splat(self.activations[step.first + m, k], lanes))
                     with across(b, "v", tile.vectors, lanes) as v:
                         b.store(sums, (m, v), product.step(b.target, a, levels[v], sums[m, v]))
         return lambda m, v: cast(product.finish(sums[m, v]), f32), bias
 
-    def _float_products(
-        self, panel: Dim, row: Dim, run: Dim, codebook: Buffer | None
-    ) -> Callable[[Dim, Dim], Expr]:
+    def _float_products(self, step: _Step) -> Callable[[Dim, Dim], Expr]:
         """The sums of a run of one row by vector. Fields take turns at a few chains of them."""
         b, tile, encoding, lanes = self.b, self.tile, self.weights.encoding, self.tile.lanes
         chains = min(max(_SUMS_IN_FLIGHT // tile.vectors, 1), 4)
         chains = 1 << (chains.bit_length() - 1)
         sums = zero_sums(b, "acc", ScalarType(f32, lanes), chains, tile.vectors)
         with b.loop("word", encoding.run // encoding.fields) as word:
-            words = self._words(panel, run, word)
+            words = self._words(step, word)
             with b.unrolled("field", encoding.fields) as field:
-                k = run * encoding.run + word * encoding.fields + field
-                a = b.let("a", splat(self.activations[row, k], lanes))
+                k = step.run * encoding.run + word * encoding.fields + field
+                a = b.let("a", splat(self.activations[step.first, k], lanes))
                 with across(b, "v", tile.vectors, lanes) as v:
                     if encoding.is_linear:
                         level = _level_in_place(words[v], encoding.shift(field), encoding.bits)
                     else:
-                        level = self.weights.level(words[v], field, codebook)
+                        level = self.weights.level(words[v], field, step.codebook)
                     at = (field % chains, v)
                     b.store(sums, at, FMA.step(b.target, a, level, sums[at]))
         return lambda _, v: _total([sums[chain, v] for chain in range(chains)])

@@ -1,18 +1,21 @@
 """Products that take weights straight from memory to the sums, widening them in registers.
 
-With few rows the time is that of reading the weights. They are read as one stream, which is fetched
-at the pace of the arithmetic: on Zen 4, several streams or bursts of prefetches halve the speed.
+With few rows the time is that of reading the weights, and the best way to read depends on the CPU.
+Zen 3 is half as fast again on four distant streams as on one, if its own prefetcher is left to
+follow them, so AVX2 gets those. Other targets get one stream, which is fetched at the pace of
+the arithmetic: on Zen 4, four streams with bursts of prefetches ran at half that speed.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from ferrule.arith import can_prove, estimate, simplify
+from ferrule.arith import can_prove, ceil_div, estimate, same, simplify, smaller
 from ferrule.ir import Address, Buffer, Dim, ScalarType, as_expr, call_extern, cast, f32
 from ferrule.ir.machine import splat, vector_of
 from ferrule.kernels.contractions.encoding import across
-from ferrule.kernels.loops import tasks
+from ferrule.kernels.loops import chunks, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.products import FMA
 from ferrule.kernels.tiling import CACHE_LINE, MEMORY_BYTES_PER_CYCLE, Tile
@@ -23,6 +26,9 @@ FEW_ROWS = 3
 
 PREFETCH_BYTES = 2048
 """How far ahead of the arithmetic a stream is fetched."""
+
+_MOST_STREAMS = 4
+_AVX_BYTES = 32
 
 
 def by_row_count(
@@ -68,35 +74,85 @@ def zero_sums(b: KernelBuilder, name: str, vector: ScalarType, rows: int, vector
 
 
 def write_sums(
-    b: KernelBuilder, result: Result, sums: Buffer, tile: Tile, row: Dim, panel: Dim
+    b: KernelBuilder,
+    result: Result,
+    sums: Buffer,
+    tile: Tile,
+    place: Callable[[Dim], tuple[Dim, Dim]],
+    reach: Dim,
 ) -> None:
-    """Writes a tile of sums from `row` on. The last columns of a panel may not exist."""
+    """Writes each row of a tile of sums to the row and the panel that are its `place`.
+
+    A kernel's tiles `reach` over so many columns, of which the last may not exist.
+    """
     columns = result.shape[-1]
     # Only a copy is indexed by rolled loops, so that the sums themselves can stay in registers.
     copy = b.local("sums", sums.type.element, tile.rows, tile.vectors)
     with across(b, "i", tile.rows * tile.vectors, tile.lanes) as i:
         b.store(copy, i, sums[i])
     with b.loop("m", tile.rows) as m, b.loop("v", tile.vectors) as v:
+        row, panel = place(m)
         first = panel * tile.columns + v * tile.lanes
-        count = None if simplify(columns % tile.columns) == 0 else columns - first
-        result.write_vector(b, (row + m, first), copy[m, v], count)
+        count = None if same(reach, columns) else columns - first
+        result.write_vector(b, (row, first), copy[m, v], count)
+
+
+@dataclass(frozen=True)
+class Streams:
+    """Panels cut into `count` stretches. A task reads one panel of each, side by side."""
+
+    panels: Dim
+    count: int
+
+    @staticmethod
+    def of(target: Target, panels: Dim, tile: Tile) -> Streams:
+        """As many as suit the target, and leave their sums in registers."""
+        if target.arch != "x86_64" or target.vector_bytes != _AVX_BYTES:
+            return Streams(panels, 1)
+        most = min(max(target.vector_registers // 2 // tile.vectors, 1), _MOST_STREAMS)
+        return Streams(panels, chunks(panels, most)[1])
+
+    @property
+    def tasks(self) -> Dim:
+        """The length of a stretch. The last may reach past the panels."""
+        return ceil_div(self.panels, self.count)
+
+    @property
+    def needs_fetching(self) -> bool:
+        """Whether the kernel must fetch ahead, which would only hinder several streams."""
+        return self.count == 1
+
+    def panel(self, task: Dim, stream: Dim) -> Dim:
+        """The panel that a task reads. Past the end, it reads the last again."""
+        own = stream * self.tasks + task
+        return own if same(self.tasks * self.count, self.panels) else smaller(own, self.panels - 1)
+
+    def write(
+        self, b: KernelBuilder, result: Result, sums: Buffer, tile: Tile, row: Dim, task: Dim
+    ) -> None:
+        """Writes `[count, vectors]` sums, which are a task's part of one row."""
+        tile, reach = tile.replace(rows=self.count), self.tasks * self.count * tile.columns
+        write_sums(b, result, sums, tile, lambda stream: (row, stream * self.tasks + task), reach)
 
 
 def stream_floats(b: KernelBuilder, result: Result, x: Operand, codes: Operand, tile: Tile) -> None:
     """A few rows times panels of floats. Each sum is taken in order of depth, as in a tile."""
     (rows, depth), lanes = x.shape, tile.lanes
+    streams = Streams.of(b.target, codes.shape[0], tile)
     step_bytes = tile.columns * codes.dtype.bytes
-    turn = max(2 * CACHE_LINE // step_bytes, 1)
+    turn = max(2 * CACHE_LINE // (step_bytes * streams.count), 1)
     turn = turn if simplify(depth % turn) == 0 else 1
-    cycles = estimate(depth) * step_bytes / MEMORY_BYTES_PER_CYCLE
-    with tasks(b, codes.shape[:1], cycles) as (panel,), b.loop("row", rows) as row:
-        sums = zero_sums(b, "acc", ScalarType(f32, lanes), 1, tile.vectors)
+    cycles = estimate(depth) * step_bytes * streams.count / MEMORY_BYTES_PER_CYCLE
+    with tasks(b, (streams.tasks,), cycles) as (task,), b.loop("row", rows) as row:
+        sums = zero_sums(b, "acc", ScalarType(f32, lanes), streams.count, tile.vectors)
         with b.loop("k", depth // turn) as outer:
-            fetch_ahead(b, codes.address((panel, outer * turn, 0)), turn * tile.columns)
+            if streams.needs_fetching:
+                fetch_ahead(b, codes.address((task, outer * turn, 0)), turn * tile.columns)
             with b.unrolled("step", turn) as step:
                 k = outer * turn + step
                 a = b.let("a", splat(x[row, k], lanes))
-                with across(b, "v", tile.vectors, lanes) as v:
-                    w = vector_of(lambda i: cast(codes[panel, k, v * lanes + i], f32), lanes)
-                    b.store(sums, (0, v), FMA.step(b.target, a, w, sums[0, v]))
-        write_sums(b, result, sums, tile.replace(rows=1), row, panel)
+                with b.unrolled("s", streams.count) as s, across(b, "v", tile.vectors, lanes) as v:
+                    at = (streams.panel(task, s), k)
+                    w = vector_of(lambda i: cast(codes[(*at, v * lanes + i)], f32), lanes)
+                    b.store(sums, (s, v), FMA.step(b.target, a, w, sums[s, v]))
+        streams.write(b, result, sums, tile, row, task)
