@@ -72,7 +72,7 @@ def test_a_repeated_column_whose_rows_end_in_half_a_vector():
 
 
 def test_transposes_of_flags_and_bytes():
-    p, a = ir.tensor("p", ir.boolean, (19, 21)), ir.tensor("a", ir.dtypes.u8, (70, 3))
+    p, a = ir.tensor("p", ir.boolean, (19, 21)), ir.tensor("a", ir.dtypes.u8, (70, 35))
     check(module_of([p, a], *(ops.transpose(x, (1, 0)) for x in (p, a))))
 
 

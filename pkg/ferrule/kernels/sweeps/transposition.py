@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
-from ferrule.arith import ceil_div, simplify, smaller
+from ferrule.arith import ceil_div, estimate, simplify, smaller
 from ferrule.ir import Dim, Expr, ScalarType, TensorType, boolean, i32
 from ferrule.ir import elementwise as ew
 from ferrule.kernels.instructions import transpose_square
 from ferrule.kernels.loops import chunk_length, nest, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
+from ferrule.target.embedded import is_microcontroller
 
 _ROWS, _COLUMNS = 64, 64
 """The part of the result that one task writes. It uses whole cache lines on both sides."""
 _COMPETING_BYTES = 512
+"""Rows whose length is a multiple of this fall into few sets of the first cache."""
+_BYTE_LANES = 16
 
 
 def _competes(length: Dim, vector: ScalarType) -> bool:
     return isinstance(length, int) and length * vector.dtype.bytes % _COMPETING_BYTES == 0
+
+
+def _vector_for(b: KernelBuilder, result: Result, x: Operand) -> ScalarType:
+    """Bytes that are only moved go in larger squares than any arithmetic would allow."""
+    vector = b.vector(x.dtype.storage)
+    only_moves = x.dtype.bytes == 1 and x.strides is not None and result.cost == 0
+    is_large = min(map(estimate, x.shape[-2:])) >= 2 * _BYTE_LANES
+    if only_moves and is_large and vector.lanes > 1 and not is_microcontroller(b.target):
+        return ScalarType(vector.dtype, _BYTE_LANES)
+    return vector
 
 
 def transpose(b: KernelBuilder, result: Result, x: Operand, cycles_each: float) -> None:
@@ -23,7 +36,7 @@ def transpose(b: KernelBuilder, result: Result, x: Operand, cycles_each: float) 
     if x.dtype is boolean:
         _transpose_flags(b, result, x, cycles_each)
         return
-    (*batch, height, width), vector = result.shape, b.vector(x.dtype.storage)
+    (*batch, height, width), vector = result.shape, _vector_for(b, result, x)
     lanes, grid = vector.lanes, (ceil_div(height, _ROWS), ceil_div(width, _COLUMNS))
 
     def square(outer: list[Dim], i: Dim, j: Dim, *, is_whole: bool) -> None:
