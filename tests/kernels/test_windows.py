@@ -145,3 +145,10 @@ def test_a_nan_reaches_only_the_windows_that_hold_it():
         ),
         [data],
     )
+
+
+def test_a_tile_crosses_rows_and_images_of_open_size():
+    x = ir.tensor("x", ir.f32, (ir.Symbol("n"), 32, ir.Symbol("h", low=1), ir.Symbol("w", low=1)))
+    window = ops.Window.of((3, 3), strides=(2, 2)).replace(before=(1, 1), after=(1, 1))
+    sizes = [{"n": n, "h": h, "w": w} for n, h, w in [(9, 1, 1), (3, 5, 2), (2, 3, 9), (1, 9, 27)]]
+    check(module_of([x], ops.conv(x, weights(16, 32, 3, 3), window)), *sizes)

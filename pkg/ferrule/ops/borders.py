@@ -19,7 +19,7 @@ from ferrule.ops.reductions import Reducer, reduce
 from ferrule.ops.views import Requirements, reshape, static, transpose
 from ferrule.target import Target
 
-_SHORTEST_COPIED = 32
+_SHORTEST_COPIED = 8
 _MOST_FOLLOWING = 7
 """A row of fewer elements gains too little from being copied in vectors."""
 

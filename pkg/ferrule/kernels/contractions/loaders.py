@@ -125,8 +125,7 @@ class WindowRows:
         pointer = x.address((0,) * len(x.shape)).type
         corners = b.local("corner", pointer, height)
         origins = [b.local(name, INDEX, height) for name in spatial_names("i", window.rank)]
-        with b.unrolled("m", height) as m:
-            n, *place = unflatten(row(m), (x.shape[0], *window.output_shape(spatial)))
+        for m, (n, *place) in _places(b, row, height, (x.shape[0], *window.output_shape(spatial))):
             origin = [window.source(axis, at, 0) for axis, at in enumerate(place)]
             b.store(corners, m, x.address((n, *origin, group * self.channels)))
             for saved, at in zip(origins, origin, strict=True):
@@ -160,6 +159,30 @@ class WindowRows:
                 inside = functools.reduce(ew.bitwise_and, tests)
                 b.store(rows, m, Conditional(inside, cell, address(zeros, 0)))
             yield rows, 0
+
+
+def _places(
+    b: KernelBuilder, row: Callable[[Dim], Dim], height: int, shape: Shape
+) -> Iterator[tuple[Dim, Shape]]:
+    """Inside a loop over a tile's rows, gives each one's number and its position in `shape`.
+
+    Dividing by an open size is slow. A row follows or repeats the one before, so it is counted on.
+    """
+    if all(isinstance(size, int) for size in shape[1:]):
+        with b.unrolled("m", height) as m:
+            yield m, unflatten(row(m), shape)
+        return
+    counters = [b.variable("place", as_expr(at)) for at in unflatten(row(0), shape)]
+    with b.unrolled("m", height) as m:
+        place = tuple(b.let("at", counter[()]) for counter in counters)
+        yield m, place
+        carry = row(m + 1) - row(m)
+        for counter, at, size in zip(counters[:0:-1], place[:0:-1], shape[:0:-1], strict=True):
+            moved = b.let("moved", at + carry)
+            wraps = ew.equal(moved, size)
+            b.store(counter, (), ew.where(wraps, 0, moved))
+            carry = ew.where(wraps, as_expr(1), 0)
+        b.store(counters[0], (), place[0] + carry)
 
 
 def _element(rows: Buffer, offset: Dim, m: Dim) -> Expr:

@@ -43,12 +43,13 @@ from ferrule.kernels.instructions import swap_lanes
 from ferrule.kernels.loops import axis_names, chunk_length, chunks, nest, tasks, vectors
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.kernels.sweeps.elementwise import inner_axes
+from ferrule.target.embedded import is_microcontroller
 
 _Tensor = TypeVar("_Tensor", Operand, Result)
 
 _CHAINS = 4
 """Independent accumulators, which hide the latency of an addition and slow the growth of error."""
-_WIDEST_STRIP = 2048
+_WIDEST_STRIP = 4096
 """The bytes of a row that are read together, where narrower strips would defeat prefetching."""
 _MOST_STREAMS = 16
 """How many rows a CPU can follow at once."""
@@ -255,9 +256,10 @@ class _DownColumns(_Reduction):
 
     def strips(self) -> tuple[Dim, int, int]:
         lanes, most, size = self.vector.lanes, _CHAINS, self.x.dtype.bytes
-        is_long = isinstance(self.length, int) and self.length * size >= _WIDEST_STRIP
+        is_long = isinstance(self.length, int) and 2 * self.length * size >= _WIDEST_STRIP
         is_far = estimate(size_of(self.x.shape)) * size > self.b.target.l2_bytes
-        if lanes > 1 and is_long and is_far and estimate(size_of(self.summed)) > _MOST_STREAMS:
+        has_room = lanes > 1 and not is_microcontroller(self.b.target)
+        if has_room and is_long and is_far and estimate(size_of(self.summed)) > _MOST_STREAMS:
             most = _WIDEST_STRIP // (lanes * size)
         strips, count = chunks(ceil_div(self.length, lanes), most)
         return strips, count, lanes
