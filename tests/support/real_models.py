@@ -19,8 +19,8 @@ def fetch(name):
     return path, case.inputs.draw(0), benchmarks("reference").Reference(path)
 
 
-def run_example(name, *arguments):
-    """What the script prints."""
+def run_example(name, *arguments, typed=""):
+    """What the script prints, when its input is `typed`."""
     environment = os.environ | benchmarks("tools").TOKENIZERS.environment()
     command = [sys.executable, EXAMPLES / name, *arguments]
-    return subprocess.check_output(command, text=True, env=environment)
+    return subprocess.check_output(command, text=True, env=environment, input=typed)

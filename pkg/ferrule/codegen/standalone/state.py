@@ -67,7 +67,7 @@ class StateEntry:
 
     def __init__(self, entry: Entry) -> None:
         state, self._entry = entry.signature.state, entry
-        self.own, self.next = entry.fresh("stream"), entry.fresh("next")
+        self.own, self.next = entry.fresh("self"), entry.fresh("next")
         held = {state.switch, *(tensor.input for tensor in state.tensors)}
         taken = {tensor.output for tensor in state.tensors}
         self.inputs = [x for i, x in enumerate(entry.inputs) if i not in held]
