@@ -103,6 +103,28 @@ g (float[2,n] x, float[k] z) => (by_other, swapped, same)
 }"""
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "b = Cast<to = 9>(s)",
+        "a = Cast<to = 1>(s) b = Cast<to = 9>(a)",
+        "b = Cast<to = 10>(s)",
+        "b = Cast<to = 16>(s)",
+        "a = Cast<to = 1>(s) b = Relu(a)",
+    ],
+    ids=["bool", "float to bool", "float16", "bfloat16", "activation"],
+)
+def test_a_size_may_pass_through_any_dtype_or_function(steps):
+    text = f"""
+    g (float[n] x) => (y) <int64[1] zero = {{0}}> {{
+        s = Shape(x)
+        {steps}
+        end = Cast<to = 7>(b)
+        y = Slice(x, zero, end)
+    }}"""
+    check(parse(text), *({"x": draw((n,))} for n in (0, 3, 256, 4097)), tolerance=0)
+
+
 def test_a_computed_zero_in_a_shape_copies_the_axis():
     sizes = ((6, 0), (6, 3), (6, 12), (0, 0), (0, 5))
     check(parse(RESHAPE), *({"x": draw((2, n)), "z": draw((k,))} for n, k in sizes))

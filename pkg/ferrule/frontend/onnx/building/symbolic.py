@@ -68,6 +68,15 @@ _ON_INDICES = frozenset({
     ew.add, ew.subtract, ew.multiply, ew.negate, ew.floor_divide, ew.modulo, ew.minimum, ew.maximum,
     ew.equal, ew.not_equal, ew.less, ew.less_equal, ew.select,
 })  # fmt: skip
+_IN_SIZES = _ON_INDICES | {
+    ew.convert, ew.divide, ew.remainder, ew.absolute, ew.floor, ew.ceil, ew.trunc, ew.rint,
+    ew.sqrt, ew.power, ew.exp, ew.log,
+    ew.bitwise_and, ew.bitwise_or, ew.bitwise_xor, ew.bitwise_not,
+}  # fmt: skip
+"""The operations that an element may use. A kernel computes any tensor that needs others.
+
+An element can end up in a size, which no pass lowers, so C must be able to spell it as it stands.
+"""
 _WHEN_NATURAL: dict[object, Intrinsic] = {ew.divide: ew.floor_divide, ew.remainder: ew.modulo}
 
 
@@ -154,7 +163,7 @@ def _evaluate(call: Call) -> Expr | None:
         return None
     if not any(isinstance(getattr(arg, "attrs", None), Scalars) for arg in call.args):
         return fold(call)
-    if math.prod(sizes) > MOST_SYMBOLIC:
+    if math.prod(sizes) > MOST_SYMBOLIC or call.dtype.is_narrow:
         return None
     analyzer = Analyzer()
     try:
@@ -168,6 +177,9 @@ def _evaluate(call: Call) -> Expr | None:
 
 
 def _shortened(element: Expr) -> Dim:
+    calls = (node for node in post_order(element, within=Expr) if isinstance(node, Call))
+    if any(call.op not in _IN_SIZES or call.args[-1].dtype.is_narrow for call in calls):
+        raise _OpaqueError
     if is_index(element):
         return named(element)
     return decided(element) if element.dtype is boolean else narrowed(element)
@@ -222,6 +234,8 @@ def _element(call: Call, at: tuple[int, ...], operands: list[Operand]) -> Expr:
     if not attribute(call, ELEMENTWISE):
         raise _OpaqueError
     args = tuple(operand.stretched(at) for operand in operands)
+    if call.op is ew.convert and call.dtype is boolean:
+        return args[0] if args[0].dtype is boolean else ew.not_equal(args[0], 0)
     if call.op is ew.convert:
         wide = call.dtype in (i32, i64) and not (call.dtype is i32 and isinstance(args[0], Literal))
         result = cast(args[0], index if wide else call.dtype)
