@@ -29,8 +29,8 @@ class Matmul(Operator):
     def infer(self, a: Expr, b: Expr) -> TensorType:
         dtype = common_dtype((a, b))
         expect(dtype.kind in Kind.NUMBER, f"expected numbers, got {dtype}")
-        expect(min(a.rank, b.rank) >= 2, _mismatch(a, b))
-        expect(not can_prove(ew.not_equal(a.shape[-1], b.shape[-2])), _mismatch(a, b))
+        expect(min(a.rank, b.rank) >= 2, lambda: _mismatch(a, b))
+        expect(not can_prove(ew.not_equal(a.shape[-1], b.shape[-2])), lambda: _mismatch(a, b))
         batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
         return TensorType(dtype, (*batch, a.shape[-2], b.shape[-1]))
 
@@ -77,7 +77,7 @@ def _mismatch(a: Expr, b: Expr) -> str:
 
 def matmul(a: Expr, b: Expr, *, int8_activations: bool = False) -> Expr:
     """The product as `numpy.matmul` defines it, for vectors too."""
-    expect(min(a.rank, b.rank) >= 1, _mismatch(a, b))
+    expect(min(a.rank, b.rank) >= 1, lambda: _mismatch(a, b))
     rows = reshape(a, (1, *a.shape)) if a.rank == 1 else a
     product = Matmul(int8_activations)(rows, reshape(b, (*b.shape, 1)) if b.rank == 1 else b)
     *shape, m, n = product.shape

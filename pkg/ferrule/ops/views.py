@@ -54,16 +54,17 @@ class Reshape(Operator):
 
     def infer(self, x: Expr) -> TensorType:
         differ = ew.not_equal(size_of(x.shape), size_of(self.shape))
-        expect(not can_prove(differ), self._mismatch(x))
+        expect(not can_prove(differ), lambda: self._mismatch(x))
         return TensorType(x.dtype, self.shape)
 
     def _mismatch(self, x: Expr) -> str:
         return f"cannot reshape {show(x.shape)} to {show(self.shape)}"
 
     def requires(self, x: Expr) -> Requirements:
-        yield ew.equal(size_of(x.shape), size_of(self.shape)), self._mismatch(x)
+        mismatch = self._mismatch(x)
+        yield ew.equal(size_of(x.shape), size_of(self.shape)), mismatch
         for size in self.shape:
-            yield size >= 0, self._mismatch(x)
+            yield size >= 0, mismatch
 
     def evaluate(self, x: Array) -> Array:
         return x.reshape(static(self.shape))
@@ -214,7 +215,7 @@ class Broadcast(Operator):
 
     def infer(self, x: Expr) -> TensorType:
         valid = x.rank == len(self.shape) and not any(can_prove(~c) for c, _ in self.requires(x))
-        expect(valid, self._mismatch(x))
+        expect(valid, lambda: self._mismatch(x))
         return TensorType(x.dtype, self.shape)
 
     def _mismatch(self, x: Expr) -> str:

@@ -123,10 +123,13 @@ def _type_rule(cls: type[Operator]) -> Callable[[Call], Type]:
     return checked
 
 
-def expect(condition: object, message: str) -> None:
-    """In a type rule: raises `IRError` unless `condition` holds."""
+def expect(condition: object, message: str | Callable[[], str]) -> None:
+    """In a type rule: raises `IRError` unless `condition` holds.
+
+    A message that takes long to write, as one with shapes does, may be given as a function.
+    """
     if not condition:
-        raise MisfitError(message)
+        raise MisfitError(message if isinstance(message, str) else message())
 
 
 def normal_axis(axis: int, rank: int) -> int:

@@ -55,10 +55,13 @@ def check_encoded(encoding: Encoding, depth: Dim, codes: Expr, parameters: Seque
     steps = simplify(ceil_div(depth, encoding.run) * encoding.run // encoding.fields)
     dtype, counts = (i32, (2, 3)) if encoding.block else (encoding.levels, (0,))
     fits = codes.dtype is dtype and codes.rank == 3 and codes.shape[1] == steps
-    expect(fits and len(parameters) in counts, f"{show(codes.type)} does not fit its encoding")
-    for parameter in parameters:
+    expect(
+        fits and len(parameters) in counts, lambda: f"{show(codes.type)} does not fit its encoding"
+    )
+    if parameters:
         shape = (codes.shape[0], ceil_div(depth, encoding.block), codes.shape[2])
-        expect(parameter.shape in ((), shape), f"expected parameters of {show(shape)}")
+        fits = all(parameter.shape in ((), shape) for parameter in parameters)
+        expect(fits, lambda: f"expected parameters of {show(shape)}")
 
 
 class _EncodedProduct(Operator):
@@ -69,10 +72,12 @@ class _EncodedProduct(Operator):
     encoding: Encoding
 
     def _type(self, a: Expr, codes: Expr, parameters: Sequence[Expr]) -> TensorType:
-        expect(a.rank == 2, f"expected a matrix on the left, got {show(a.shape)}")
+        expect(a.rank == 2, lambda: f"expected a matrix on the left, got {show(a.shape)}")
         check_encoded(self.encoding, a.shape[1], codes, parameters)
         panels = (-(-self.columns // self.tile.columns), self.tile.columns)
-        expect(codes.shape[::2] == panels, f"panels of {show(codes.shape)} do not fit the tile")
+        expect(
+            codes.shape[::2] == panels, lambda: f"panels of {show(codes.shape)} do not fit the tile"
+        )
         return TensorType(f32, (a.shape[0], self.columns))
 
     def flops(self, y: Expr, a: Expr, *weights: Expr) -> Dim:
@@ -117,7 +122,9 @@ class QuantizeRows(Operator):
     run: int
 
     def infer(self, x: Expr) -> TupleType:
-        expect(x.rank == 2 and x.dtype is f32, f"expected a matrix of f32, got {show(x.type)}")
+        expect(
+            x.rank == 2 and x.dtype is f32, lambda: f"expected a matrix of f32, got {show(x.type)}"
+        )
         expect(self.run in (SHORTEST_RUN, LONGEST_RUN), f"cannot take runs of {self.run}")
         rows, runs = x.shape[0], ceil_div(x.shape[1], self.run)
         by_run = TensorType(f32, (rows, runs))

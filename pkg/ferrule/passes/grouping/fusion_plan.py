@@ -16,7 +16,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ferrule.arith import estimate, size_of
-from ferrule.core import structural_equal
+from ferrule.core import StructuralKey, structural_equal
 from ferrule.ir import ELEMENTWISE, Call, Effect, Expr, TensorType, buffer
 from ferrule.kernels.convolutions.rows import RowKernel, ring_rows, shortest_band
 from ferrule.kernels.operands import Operand
@@ -121,6 +121,8 @@ class _Planner:
         self._inlined: set[Expr] = set()
         self._producers = Counter[object]()
         """For each kernel, how many producers have been fused into it so far."""
+        self._strided: dict[StructuralKey, bool] = {}
+        """Whether each chain of views has strides. Every layer of a model asks about the same."""
         self._roots: dict[Expr, Expr] = {}
         """Maps a kernel to the last call of its epilogue, with the latest kernel first.
 
@@ -254,7 +256,9 @@ class _Planner:
         if any(self._producers[site.path[0]] >= _MOST_PRODUCERS for site in sites):
             return None
         is_view = attribute(call, VIEW)
-        if any(s.views is not None and not (is_view and _is_strided(call, s.views)) for s in sites):
+        if any(
+            s.views is not None and not (is_view and self._is_strided(call, s.views)) for s in sites
+        ):
             return None
         from_nothing = not any(arg.shape for arg in call.args) and not attribute(call, ELEMENTWISE)
         is_free = is_view or from_nothing or _is_widened_by_each_reader(call)
@@ -285,13 +289,15 @@ class _Planner:
             for site in self._sites[user]
         ]
 
-
-def _is_strided(first: Call, later: tuple[Call, ...]) -> bool:
-    source = first.args[0]
-    operand = Operand.of(buffer("source", source.dtype, source.shape))
-    for view in (first, *later):
-        operand = indexed(view, [operand])
-    return operand.strides is not None
+    def _is_strided(self, first: Call, later: tuple[Call, ...]) -> bool:
+        source, views = first.args[0], (first, *later)
+        key = StructuralKey((source.type, *((view.op, view.attrs) for view in views)))
+        if key not in self._strided:
+            operand = Operand.of(buffer("source", source.dtype, source.shape))
+            for view in views:
+                operand = indexed(view, [operand])
+            self._strided[key] = operand.strides is not None
+        return self._strided[key]
 
 
 def indexed(call: Call, operands: list[Operand]) -> Operand:
