@@ -142,6 +142,19 @@ def test_work_that_is_shared_or_broadcast_is_stored():
     assert kernels(module) == [["sin"], ["softmax"], ["normalize"], ["exp"], ["multiply"]]
 
 
+def test_a_view_is_stored_if_its_reshape_would_divide_by_an_open_size():
+    h, w = ir.Symbol("h", low=1), ir.Symbol("w", low=1)
+    grid = ir.tensor("grid", ir.f32, (3, h, w))
+    cropped = ops.reshape(ops.slice_axis(grid, 2, 1, w - 1), (3, h * (w - 1)))
+    module = module_of([grid], ew.exp(cropped))
+    assert kernels(module) == [["slice"], ["reshape", "exp"]]
+    check(module, {"h": 5, "w": 19}, {"h": 2, "w": 1})
+    # Here the quotient and the remainder join up again.
+    pixels = ir.tensor("pixels", ir.f32, (h, w, 3))
+    planes = ops.reshape(ops.transpose(pixels, (2, 0, 1)), (3, h * w))
+    assert len(kernels(module_of([pixels], ew.exp(planes)))) == 1
+
+
 def test_equal_kernels_are_made_once_and_keep_their_own_weights():
     value = x
     for seed in range(4):

@@ -15,9 +15,21 @@ import heapq
 from collections import Counter
 from dataclasses import dataclass
 
-from ferrule.arith import estimate, size_of
+from ferrule.arith import Analyzer, estimate, size_of
 from ferrule.core import StructuralKey, structural_equal
-from ferrule.ir import ELEMENTWISE, Call, Effect, Expr, TensorType, buffer
+from ferrule.ir import (
+    ELEMENTWISE,
+    INDEX,
+    Call,
+    Effect,
+    Expr,
+    Literal,
+    TensorType,
+    Var,
+    buffer,
+    post_order,
+)
+from ferrule.ir import elementwise as ew
 from ferrule.kernels.convolutions.rows import RowKernel, ring_rows, shortest_band
 from ferrule.kernels.operands import Operand
 from ferrule.ops.machinery.attributes import (
@@ -278,6 +290,8 @@ class _Planner:
         if not is_pointwise(user):
             return None
         assert isinstance(user, Call)
+        if attribute(user, SAME_BYTES) and _is_divided_along_rows(value, user):
+            return None
         stretched = estimate(size_of(user.shape)) > estimate(size_of(value.shape))
         aligned = attribute(user, ELEMENTWISE) and structural_equal(user.shape, value.shape)
         return [
@@ -290,14 +304,42 @@ class _Planner:
         ]
 
     def _is_strided(self, first: Call, later: tuple[Call, ...]) -> bool:
-        source, views = first.args[0], (first, *later)
-        key = StructuralKey((source.type, *((view.op, view.attrs) for view in views)))
+        views = (first, *later)
+        key = StructuralKey((first.args[0].type, *((view.op, view.attrs) for view in views)))
         if key not in self._strided:
-            operand = Operand.of(buffer("source", source.dtype, source.shape))
-            for view in views:
-                operand = indexed(view, [operand])
-            self._strided[key] = operand.strides is not None
+            self._strided[key] = _read_through(*views).strides is not None
         return self._strided[key]
+
+
+def _is_divided_along_rows(view: Expr, reshape: Call) -> bool:
+    """Whether each element of a reshaped view would take a division by an open size to find.
+
+    `x[:, 1:].reshape(-1)` is an example. It is far quicker to copy the view by rows, since a
+    reshape of what is stored is free.
+    """
+    if not (isinstance(view, Call) and attribute(view, VIEW) and view.shape and reshape.shape):
+        return False
+    old, new = view.shape[-1], reshape.shape[-1]
+    if structural_equal(old, new) or (isinstance(old, int) and isinstance(new, int)):
+        return False
+    analyzer, at = Analyzer(), tuple(Var("i", INDEX) for _ in reshape.shape)
+    for position, size in zip(at, reshape.shape, strict=True):
+        analyzer.bind(position, 0, size - 1)
+    for node in post_order(analyzer.simplify(_read_through(view, reshape)[at]), within=Expr):
+        match node:
+            case Call(ew.floor_divide | ew.modulo, (offset, divisor)):
+                if not isinstance(divisor, Literal) and at[-1] in post_order(offset, within=Expr):
+                    return True
+    return False
+
+
+def _read_through(first: Call, *later: Call) -> Operand:
+    """The result of a chain of views, if the source of the first is stored."""
+    source = first.args[0]
+    operand = Operand.of(buffer("source", source.dtype, source.shape))
+    for view in (first, *later):
+        operand = indexed(view, [operand])
+    return operand
 
 
 def indexed(call: Call, operands: list[Operand]) -> Operand:
