@@ -257,7 +257,7 @@ class _DownColumns(_Reduction):
     def strips(self) -> tuple[Dim, int, int]:
         lanes, most, size = self.vector.lanes, _CHAINS, self.x.dtype.bytes
         is_long = isinstance(self.length, int) and 2 * self.length * size >= _WIDEST_STRIP
-        is_far = estimate(size_of(self.x.shape)) * size > self.b.target.l2_bytes
+        is_far = estimate(size_of(self.x.shape)) * size > self.b.target.l2_bytes // 2
         has_room = lanes > 1 and not is_microcontroller(self.b.target)
         if has_room and is_long and is_far and estimate(size_of(self.summed)) > _MOST_STREAMS:
             most = _WIDEST_STRIP // (lanes * size)
