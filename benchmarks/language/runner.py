@@ -6,22 +6,15 @@ import time
 import numpy as np
 
 from benchmarks.inputs import Array
-from benchmarks.language.engines import Decoder, Setup
-
-NEW_TOKENS = 24
-
-
-def logits_after(decoder: Decoder, text: list[int]) -> Array:
-    """The logits after the prompt, and after each of the last `NEW_TOKENS` tokens of `text`."""
-    steps = [text[:-NEW_TOKENS], *([token] for token in text[-NEW_TOKENS:])]
-    return np.array([decoder.read(tokens).copy() for tokens in steps])
+from benchmarks.language.engines import Setup
+from benchmarks.language.texts import NEW_TOKENS, Texts
 
 
 class Runner:
     """A loaded model. Every engine reads the same tokens, whichever it finds likeliest."""
 
     def __init__(self, setup: Setup, text: list[int]) -> None:
-        self._decoder, self._text = setup.open(), text
+        self._decoder = setup.open()
         self._prompt, self._rest = text[:-NEW_TOKENS], text[-NEW_TOKENS:]
         self._decoder.read(self._prompt)
         gc.disable()
@@ -44,6 +37,11 @@ class Runner:
         self._decoder.rewind(len(self._prompt))
         return seconds / len(timed)
 
-    def logits(self) -> Array:
-        self._decoder.rewind(0)
-        return logits_after(self._decoder, self._text)
+    def logits(self, texts: Texts) -> Array:
+        """Those after each text's prompt, and after each of its steps."""
+        rows = []
+        for text in texts.tokens.tolist():
+            self._decoder.rewind(0)
+            steps = [text[: -texts.steps], *([token] for token in text[-texts.steps :])]
+            rows += [self._decoder.read(tokens).copy() for tokens in steps]
+        return np.array(rows)

@@ -22,7 +22,8 @@ from benchmarks.language.cases import Case, Entry
 from benchmarks.language.engines import GENAI, LLAMA_CPP, Setup
 from benchmarks.language.oracle import expected_logits
 from benchmarks.language.results import Build, CaseResult, Row
-from benchmarks.language.runner import NEW_TOKENS, Runner
+from benchmarks.language.runner import Runner
+from benchmarks.language.texts import NEW_TOKENS, Texts
 from benchmarks.measures import largest_error, rms_error
 
 TOLERANCE = 5e-4
@@ -68,9 +69,14 @@ def run_case(case: Case, options: Options, progress: Callable[[str], None]) -> C
 
         for context in (n for n in options.contexts if n + NEW_TOKENS <= case.positions):
             progress(f"running the reference at a context of {context}")
-            text = np.random.default_rng(0).integers(3, 30000, context + NEW_TOKENS).tolist()
+            texts = [Texts.timed(context)]
+            if case.quantised:
+                texts.append(Texts.short())
             oracles = dict.fromkeys(entry.oracle for entry in paths)
-            expected = {oracle: expected_logits(oracle.fetch(), text) for oracle in oracles}
+            expected = {
+                oracle: np.concatenate([expected_logits(oracle.fetch(), each) for each in texts])
+                for oracle in oracles
+            }
             digests: dict[Entry, str] = {}
             for threads in options.threads:
                 progress(f"timing with threads={threads}")
@@ -78,7 +84,7 @@ def run_case(case: Case, options: Options, progress: Callable[[str], None]) -> C
                     e: Row(e.engine, e.model.name, e.all_logits, threads, context) for e in paths
                 }
                 result.rows += rows.values()
-                for entry, logits in _hold_contest(paths, rows, text, options.rounds).items():
+                for entry, logits in _hold_contest(paths, rows, texts, options.rounds).items():
                     distance = rms_error if case.quantised else largest_error
                     rows[entry].error = distance([logits], [expected[entry.oracle]])
                     digest = hashlib.sha256(logits).hexdigest()
@@ -103,10 +109,13 @@ def _build(entry: Entry, source: Path, library: Path, options: Options) -> Build
 
 
 def _hold_contest(
-    paths: dict[Entry, Path], rows: dict[Entry, Row], text: list[int], rounds: int
+    paths: dict[Entry, Path], rows: dict[Entry, Row], texts: list[Texts], rounds: int
 ) -> dict[Entry, Array]:
-    """Fills in the rows' times and memory, and returns the logits of each entry that finished."""
-    logits = {}
+    """Fills in the rows' times and memory, and returns the logits of each entry that finished.
+
+    Only the first of `texts` is timed.
+    """
+    logits, text = {}, texts[0].tokens[0].tolist()
     with ExitStack() as children:
         entrants = []
         for entry, row in rows.items():
@@ -133,7 +142,9 @@ def _hold_contest(
                     median(each.token_rounds),
                 )
                 each.row.peak_bytes = probes.peak_bytes(each.child.pid)
-                logits[each.entry] = each.runner.call(Runner.logits)
+                logits[each.entry] = np.concatenate(
+                    [each.runner.call(Runner.logits, some) for some in texts]
+                )
     return logits
 
 

@@ -6,21 +6,17 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
-from benchmarks.inputs import Array
+from benchmarks.inputs import Array, Feed
 from benchmarks.language.engines import Setup, step_inputs
 
 
-class SessionDecoder:
-    """A session on the model of `folder`."""
-
-    def __init__(self, session: ort.InferenceSession, folder: Path) -> None:
-        self._session = session
+class Decoder:
+    def __init__(self, setup: Setup) -> None:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = setup.threads
+        self._session = ort.InferenceSession(setup.path, options, ["CPUExecutionProvider"])
         self._names = {value.name for value in self._session.get_inputs()}
-        self._empty = {
-            value.name: np.empty((1, value.shape[1], 0, _head_size(value, folder)), np.float32)
-            for value in self._session.get_inputs()
-            if value.name.startswith("past_key_values.")
-        }
+        self._empty = empty_cache(self._session, setup.path.parent)
         # Only the first step computes the keys and values of an encoder's result.
         self._growing = [name for name in self._empty if ".encoder." not in name]
         self._cache, self._length = self._empty, 0
@@ -39,12 +35,13 @@ class SessionDecoder:
         self._cache, self._length = self._cache | kept if length else self._empty, length
 
 
-class Decoder(SessionDecoder):
-    def __init__(self, setup: Setup) -> None:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = setup.threads
-        session = ort.InferenceSession(setup.path, options, ["CPUExecutionProvider"])
-        super().__init__(session, setup.path.parent)
+def empty_cache(session: ort.InferenceSession, folder: Path, batch: int = 1) -> Feed:
+    """The cache before the first token, for the model in `folder`."""
+    return {
+        value.name: np.empty((batch, value.shape[1], 0, _head_size(value, folder)), np.float32)
+        for value in session.get_inputs()
+        if value.name.startswith("past_key_values.")
+    }
 
 
 def _head_size(cache: ort.NodeArg, folder: Path) -> int:
