@@ -130,6 +130,33 @@ def test_a_computed_zero_in_a_shape_copies_the_axis():
     check(parse(RESHAPE), *({"x": draw((2, n)), "z": draw((k,))} for n, k in sizes))
 
 
+def test_a_computed_zero_copies_the_axis_beside_a_size_that_is_fed():
+    text = """
+    g (float[a,b] x, float[n] v, int64[1] k) => (y) {
+        s = Shape(v)
+        shape = Concat<axis = 0>(s, k)
+        y = Reshape(x, shape)
+    }"""
+    cases = ((0, 6), (0, -1), (3, 8))
+    feeds = ({"x": draw((4, 6)), "v": draw((n,)), "k": np.array([k])} for n, k in cases)
+    check(parse(text), *feeds)
+
+
+@pytest.mark.parametrize(
+    ("special", "node"), [(-1, "Reshape(x, chosen)"), (2**63 - 1, "Slice(x, one, chosen)")]
+)
+def test_a_choice_of_sizes_may_give_a_number_with_a_special_meaning(special, node):
+    text = f"""
+    g (float[n] x) => (y)
+    <int64[1] one = {{1}}, int64[1] four = {{4}}, int64[1] special = {{{special}}}> {{
+        s = Shape(x)
+        is_short = Less(s, four)
+        chosen = Where(is_short, special, s)
+        y = {node}
+    }}"""
+    check(parse(text), *({"x": draw((n,))} for n in (1, 3, 6)))
+
+
 def test_a_computed_size_is_itself_for_the_nodes_that_need_it():
     text = """
     g (float[b,t,3] x) => (y) <int64[1] rest = {-1}, float[3,1] w = {1, 2, 3}> {

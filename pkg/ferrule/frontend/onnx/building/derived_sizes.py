@@ -11,7 +11,8 @@ from ferrule.arith.terms import factors_of, is_plain, is_plain_factor
 from ferrule.core import StructuralKey
 from ferrule.frontend.onnx.building.ambient import Ambient
 from ferrule.frontend.onnx.building.facts import narrowed
-from ferrule.ir import Dim, Expr, NodeSpan, as_expr, substitute
+from ferrule.ir import Call, Dim, Expr, Literal, NodeSpan, as_expr, substitute
+from ferrule.ir import elementwise as ew
 from ferrule.ir.names import Namer, identifier
 from ferrule.ir.sizes import DerivedSize
 from ferrule.ir.spans import current_span
@@ -44,6 +45,14 @@ def _node_name() -> str:
     name = identifier(span.name or f"{span.op_type} {span.position}", span.op_type)
     tail = re.search(rf"(?<![^_])[A-Za-z]\w{{0,{_LONGEST_NODE_NAME}}}$", name)
     return tail[0] if tail else name[:_LONGEST_NODE_NAME]
+
+
+def fixed_choices(size: Dim | None) -> list[int]:
+    """The numbers among the arms of a size that is a choice, such as -1 in `where(c, -1, n)`."""
+    match size.definition if isinstance(size, DerivedSize) else None:
+        case Call(ew.select, (_, *arms)):
+            return [int(arm.value) for arm in arms if isinstance(arm, Literal)]
+    return []
 
 
 def named(size: Dim) -> Dim:

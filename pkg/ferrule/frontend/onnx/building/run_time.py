@@ -60,8 +60,8 @@ def _vector(sizes: Expr) -> Expr:
     return ops.reshape(cast(sizes, i64), (size_of(sizes.shape),))
 
 
-def reshaped(x: Expr, shape: Expr, known: Sequence[Dim | None], *, allowzero: bool) -> Expr:
-    """Reshape, where `known` is what `known_sizes` says of `shape`."""
+def reshaped(x: Expr, shape: Expr, known: Sequence[Dim], *, allowzero: bool) -> Expr:
+    """Reshape, where `known` has the result's sizes, and 0 or -1 for those that the run decides."""
     old, given, rank = x.shape, _vector(shape), len(known)
     if not allowzero:
         # There is nothing to copy past the old rank, and -2 is refused below.

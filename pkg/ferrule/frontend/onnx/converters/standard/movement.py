@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ferrule import ops
 from ferrule.arith import can_prove, ceil_div, larger, same, simplify, smaller
 from ferrule.errors import ModelError
-from ferrule.frontend.onnx.building.derived_sizes import named
+from ferrule.frontend.onnx.building.derived_sizes import fixed_choices, named
 from ferrule.frontend.onnx.building.facts import holds
 from ferrule.frontend.onnx.building.registry import converter, one_of
 from ferrule.frontend.onnx.building.run_time import counts_in, known_sizes, sliced
@@ -70,7 +70,9 @@ def _slice(
     if any(len(part) != len(axes) for part in known) or 0 in known[2]:
         raise ModelError("expected a start, an end and a step that is not 0 for each axis")
     for at, (axis, start, end, step) in enumerate(zip(axes, *known, strict=True)):
-        if start is not None and end is not None and isinstance(step, int):
+        # Arithmetic on sizes has no room for a bound that only some runs make "to the end".
+        fits = all(abs(n) < _UNBOUNDED for n in (*fixed_choices(start), *fixed_choices(end)))
+        if start is not None and end is not None and isinstance(step, int) and fits:
             x = _slice_axis(x, normal_axis(axis, x.rank), start, end, step)
         else:
             bounds = (

@@ -10,7 +10,7 @@ from ferrule import ops
 from ferrule.arith import larger, same, size_of
 from ferrule.errors import ModelError
 from ferrule.frontend.onnx.building.broadcasting import common_shape, stretched
-from ferrule.frontend.onnx.building.derived_sizes import named
+from ferrule.frontend.onnx.building.derived_sizes import fixed_choices, named
 from ferrule.frontend.onnx.building.facts import at_least, holds
 from ferrule.frontend.onnx.building.frames import frame
 from ferrule.frontend.onnx.building.registry import converter, one_of
@@ -104,9 +104,12 @@ def eye_like(x: Expr, *, dtype: int | None = None, k: int = 0) -> Expr:
 
 @converter("Reshape", since=5)
 def reshape(x: Expr, shape: Expr, *, allowzero: int = 0) -> Expr:
-    known = known_sizes(shape, "shape")
+    known = [None if -1 in fixed_choices(n) else n for n in known_sizes(shape, "shape")]
     if None in known:
-        return reshaped(x, shape, known, allowzero=bool(allowzero))
+        # Like -1, a size that only the run knows stands for whatever makes the shape fit.
+        sizes = [-1 if size is None else size for size in known]
+        sizes = sizes if allowzero else _copying_at_zero(x, sizes)
+        return reshaped(x, shape, sizes, allowzero=bool(allowzero))
     given = counts_in(shape, "shape", low=-1)
     if any(size == 0 for size in given[x.rank :]) and not allowzero:
         raise ModelError(f"{show(tuple(given))} copies an axis that {show(x.shape)} does not have")
