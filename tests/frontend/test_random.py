@@ -150,6 +150,8 @@ def test_a_retry_or_a_profile_takes_no_run_from_the_sequence(model):
     expected = runs(model)
     model.seed(5)
     model.profile({"x": X}, runs=1)
+    with pytest.raises(InputError, match="profile takes a mapping"):
+        model.profile(X)
     misaligned = np.frombuffer(bytes(X.nbytes + 1), np.float32, offset=1)
     assert_array_equal([model(X), model(misaligned)], expected)
 

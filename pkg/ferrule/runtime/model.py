@@ -145,6 +145,9 @@ class Model:
         """Times each call of a kernel over so many runs, after one that warms the caches."""
         if runs < 1:
             raise InputError(f"runs must be at least 1, got {runs!r}")
+        if not isinstance(inputs, Mapping):
+            kind = type(inputs).__name__
+            raise InputError(f"profile takes a mapping of names to arrays, got {kind}")
         given, _ = Translator(self.manifest).encode(self._arrange((), inputs))
         values, steps = self._conform(given), self.manifest.steps
         tallies = [ffi.new("ferrule_tally[]", len(steps)) for _ in range(1 + runs)]
