@@ -44,7 +44,7 @@ def convert_with(monkeypatch):
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_a_faulty_converter_is_an_internal_error(convert_with, mistake, place):
     convert_with("", "Relu", MISTAKES[mistake])
-    with pytest.raises(InternalError, match="Relu #0: its converter failed") as raised:
+    with pytest.raises(InternalError, match=r"Relu \S*#0: its converter failed") as raised:
         fr.from_onnx(model_with("Relu", place))
     assert not isinstance(raised.value, fr.FerruleError)
 
@@ -52,7 +52,7 @@ def test_a_faulty_converter_is_an_internal_error(convert_with, mistake, place):
 @pytest.mark.parametrize("mistake", [name for name in MISTAKES if name != "shapes"])
 def test_so_it_is_for_an_operator_that_onnx_does_not_know(convert_with, mistake):
     convert_with("local", "Mine", MISTAKES[mistake])
-    with pytest.raises(InternalError, match="Mine #0"):
+    with pytest.raises(InternalError, match="Mine If#0/then_branch/#0"):
         fr.from_onnx(model_with("local.Mine", "then"))
 
 
