@@ -2,6 +2,12 @@
 #ifndef FERRULE_GNU_H
 #define FERRULE_GNU_H
 
+/* GCC 12 vectorises loops at -O2, and gets some wrong that hold an unrolled one: it drops lanes of
+ * a conditional load, and mixes up the partial sums of bytes. Ferrule makes its own vectors. */
+#if !defined(__clang__) && __GNUC__ >= 12
+#pragma GCC optimize("no-tree-loop-vectorize")
+#endif
+
 #define FERRULE_INLINE static inline __attribute__((always_inline, unused))
 
 #define FERRULE_PRAGMA(text) _Pragma(#text)
