@@ -122,14 +122,14 @@ def test_a_wrong_call_of_a_function_is_named():
 
 @pytest.mark.parametrize(("dtype", "takes_vectors"), [(ir.f32, True), (ir.f64, False)], ids=str)
 def test_a_call_runs_lane_by_lane_among_vector_code(dtype, takes_vectors):
-    module = ir.Module.of(each_element(lambda x: ew.asinh(x * x) - x, dtype))
+    module = ir.Module.of(each_element(lambda x: ew.power(x * x, x) - x, dtype))
     vectorized = after("vectorize", module)
-    assert {call.lanes > 1 for call in calls_of(ew.asinh, vectorized)} == {takes_vectors}
+    assert {call.lanes > 1 for call in calls_of(ew.power, vectorized)} == {takes_vectors}
     for op in (ew.multiply, ew.subtract):
         on_data = [call for call in calls_of(op, vectorized) if call.dtype is dtype]
         assert {call.lanes for call in on_data} == {NATIVE.lanes(dtype.bits)}
     data = draw((37,), dtype.numpy)
-    assert_close(fr.compile(module)(data), np.arcsinh(data * data) - data)
+    assert_close(fr.compile(module)(data), np.power(data * data, data) - data)
 
 
 def test_a_lowering_sees_the_target_and_may_use_any_intrinsic():

@@ -53,10 +53,10 @@ def test_every_transform_on_ragged_sizes(taps, target, monkeypatch):
 @pytest.mark.slow
 @on(NATIVE)
 def test_windows_along_one_axis_of_an_image(target):
-    x = ir.tensor("x", ir.f32, (2, 64, 29, 31))
+    x = ir.tensor("x", ir.f32, (2, 96, 49, 51))
     across = ops.Window.of((1, 7)).replace(before=(0, 3), after=(0, 1))
     down = ops.Window.of((7, 1), dilations=(2, 1)).replace(before=(6, 0), after=(4, 0))
-    module = module_of([x], *(ops.conv(x, weights(64, 64, *w.sizes), w) for w in (across, down)))
+    module = module_of([x], *(ops.conv(x, weights(96, 96, *w.sizes), w) for w in (across, down)))
     assert sum("winograd_conv1d" in kernel for kernel in kernels(module)) == 2
     check(module, target=target)
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from ferrule.arith import Analyzer
+from ferrule.arith import Analyzer, simplify
 from ferrule.core import StructuralKey, structural_equal
 from ferrule.ir import (
+    INDEX,
     Call,
     Check,
+    Dim,
     Expr,
     Function,
     Module,
@@ -16,6 +18,7 @@ from ferrule.ir import (
     show,
     unpack,
 )
+from ferrule.ir import elementwise as ew
 from ferrule.ops.machinery.attributes import REQUIRES
 from ferrule.passes.analysis.dataflow import attribute, tensor_calls
 from ferrule.passes.graph.size_limits import size_limits
@@ -52,8 +55,16 @@ def _by_condition(checks: Iterable[Check]) -> dict[StructuralKey, Check]:
     """The first check of each condition."""
     first: dict[StructuralKey, Check] = {}
     for check in checks:
-        first.setdefault(StructuralKey(check.condition), check)
+        first.setdefault(StructuralKey(_normal_form(check.condition)), check)
     return first
+
+
+def _normal_form(condition: Expr) -> Dim:
+    """The same value for `2 <= n` and `0 <= n - 2`."""
+    match condition:
+        case Call(ew.less_equal, (low, high)) if low.type is INDEX:
+            return simplify(high - low)
+    return condition
 
 
 def _signs(call: Call) -> Iterator[tuple[Expr, str]]:
