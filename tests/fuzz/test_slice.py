@@ -22,3 +22,8 @@ def test_a_random_chain_of_sizes(seed):
 @pytest.mark.parametrize("seed", range(40, 72))
 def test_more_random_graphs(seed):
     check_seed(seed)
+
+
+@pytest.mark.slow
+def test_a_view_in_an_epilogue_that_spells_its_row_in_another_way():
+    check_seed(7146)

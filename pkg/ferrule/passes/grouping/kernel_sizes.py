@@ -25,6 +25,8 @@ from ferrule.ir import (
     substitute,
     transform,
 )
+from ferrule.ops.machinery.attributes import MOVES_TO
+from ferrule.passes.analysis.dataflow import attribute, tensor_calls
 
 _VISIBLE = (Expr, Type, Attrs)
 """The classes to traverse so as not to enter the definitions of derived sizes."""
@@ -42,12 +44,19 @@ def over_own_sizes(group: Function) -> tuple[Function, list[Expr]]:
         kernel = own.applied(group)
         symbols = tuple(free_variables(kernel))
         passed = {symbol: own.values[symbol] for symbol in symbols}
-        if structural_equal(substitute_sizes(kernel.body.type, passed), group.body.type):
+        is_same = structural_equal(substitute_sizes(kernel.body.type, passed), group.body.type)
+        if is_same and _row_views(kernel) == _row_views(group):
             return kernel.replace(symbols=symbols), list(passed.values())
     except IRError:
         pass
-    # A type rule has merged factors, as a stride does, so they cannot be taken as unrelated.
+    # A type rule has merged factors, as a stride does, or a view relies on two sizes being equal.
+    # So they cannot be taken as unrelated.
     return group.replace(symbols=free), list(free)
+
+
+def _row_views(function: Function) -> int:
+    """The number of views that provably keep their rows, as those in an epilogue must."""
+    return sum(attribute(call, MOVES_TO)(call) is not None for call in tensor_calls(function.body))
 
 
 class _OwnSizes:
