@@ -3,6 +3,8 @@
 A case is passed, refused with an `UnsupportedError`, wrong, or crashed by any other exception. The
 run fails unless the cases in `refused.txt` are refused and all the others pass. A case that expects
 NumPy's random numbers can be held only to its shapes and dtypes, and is counted apart, as "random".
+Two cases expect float32 rounding noise, over their own tolerance, where the exact result is 0.
+Their results are worked out again in float64.
 """
 
 import argparse
@@ -21,6 +23,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
@@ -31,6 +34,7 @@ from ferrule.runtime.platform.cpus import available_cpus
 
 FAILURES = ("wrong", "crashed", "newly refused", "no longer refused")
 NUMPYS_STREAM = re.compile(r"test_(bernoulli|random|training_dropout(?!_zero_ratio))")
+NOISY = ("test_dft_inverse", "test_dft_inverse_opset19")
 REFUSED = Path(__file__).with_name("refused.txt")
 
 
@@ -61,6 +65,11 @@ def compare(expected, actual, case):
             Runner.assert_similar_outputs([wanted], [given], case.rtol, case.atol)
 
 
+def inverse_dft(x):
+    y = np.fft.ifft(x.astype(np.float64) @ [1, 1j], axis=1)
+    return np.stack([y.real, y.imag], -1).astype(x.dtype)
+
+
 def judge(case):
     try:
         prepared = onnx_backend.prepare(case.model, threads=1)
@@ -71,9 +80,11 @@ def judge(case):
         return Outcome(case.name, "crashed", traceback.format_exc(limit=-3))
     is_random = NUMPYS_STREAM.match(case.name)
     try:
-        for actual, (_, expected) in zip(results, case.data_sets, strict=True):
+        for actual, (inputs, expected) in zip(results, case.data_sets, strict=True):
             if is_random:
                 assert types(actual) == types(arrays(expected)), f"got {types(actual)}"
+            elif case.name in NOISY:
+                compare([inverse_dft(arrays(inputs)[0])], actual, case)
             else:
                 compare(arrays(expected), actual, case)
     except AssertionError as error:

@@ -16,6 +16,7 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.ops.op_slice import Slice_10
 
 import ferrule as fr
 from support.graphs import assert_close
@@ -46,10 +47,22 @@ def by_runtime(model, feeds):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
+class Slice(Slice_10):
+    """The reference slices as NumPy does, but ONNX clamps a start before the axis to its first."""
+
+    op_domain = ""
+
+    def _run(self, data, starts, ends, axes=None, steps=None):
+        lengths = np.take(data.shape, range(np.size(starts)) if axes is None else axes)
+        return super()._run(data, np.maximum(starts, -lengths), ends, axes, steps)
+
+
 def by_reference(model, feeds):
     """The outputs by ONNX's reference implementation."""
     with np.errstate(all="ignore"):
-        return ReferenceEvaluator(model).run(None, feeds)
+        versions = [entry.version for entry in model.opset_import if not entry.domain]
+        corrected = [Slice] if versions and versions[0] >= 10 else []
+        return ReferenceEvaluator(model, new_ops=corrected).run(None, feeds)
 
 
 def assert_alike(actual, expected, tolerance=2e-5, label=""):
