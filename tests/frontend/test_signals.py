@@ -93,9 +93,10 @@ def test_the_gradient_is_the_conjugate_transform():
     assert_close(fr.compile(module_of([x], gradient))(draw(x.shape)), expected)
 
 
-def test_negative_real_bins_have_the_phase_pi():
+@pytest.mark.parametrize("length", [20, "open"])
+def test_negative_real_bins_have_the_phase_pi(length):
     g, data = Graph(20), draw((50, 20, 1))
-    g.case("DFT", g.input(data), onesided=1)
+    g.case("DFT", g.input(data, [50, length, 1]), onesided=1)
     real, imaginary = fr.compile(g.model())(data)[:, [0, 10]].T
     np.testing.assert_array_equal(imaginary > 0, real < 0)
     assert_close(real, np.fft.rfft(data[..., 0])[:, [0, 10]].T.real.astype(np.float32))

@@ -24,6 +24,12 @@ _SHORTEST = _RADIX * _RADIX
 """The smallest power of two in which every pass is of whole vectors."""
 _FINE_ROOTS = 64
 """A root of unity is the product of one of this many neighbours and one of a coarser table."""
+BELOW_ROUNDING = 2.0**-54
+"""How far the real bins of a real signal lean off the real axis, too little for a double to see.
+
+A negative one lies where the phase jumps. Leaning gives it pi, as in NumPy and PyTorch, also under
+the arctangent that exporters spell out, which takes an imaginary part of 0 to be negative.
+"""
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,11 @@ def fourier(b: KernelBuilder, result: Result, x: Operand, length: Dim, *, invers
         return value.conjugate() if inverse else value
 
     def write(row: Shape, k: Dim, value: _Complex) -> None:
+        if parts == 1:
+            # The first and the middle bin of a real signal are real, whatever rounding has left.
+            is_real = ew.equal(k, 0) | ew.equal(2 * k, length)
+            real = b.let("real", value.real)
+            value = _Complex(real, where(is_real, real * -BELOW_ROUNDING, value.imaginary))
         result[(*row, k, 0)] = value.real
         result[(*row, k, 1)] = -value.imaginary if inverse else value.imaginary
 

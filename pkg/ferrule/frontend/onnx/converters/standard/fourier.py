@@ -10,17 +10,11 @@ from ferrule.errors import ModelError
 from ferrule.frontend.onnx.building.tensors import number, positions, stack
 from ferrule.ir import Dim, Expr, cast, f64, show, where
 from ferrule.ir import elementwise as ew
-from ferrule.kernels.sweeps.fourier import fourier_cycles
+from ferrule.kernels.sweeps.fourier import BELOW_ROUNDING, fourier_cycles
 from ferrule.ops.fourier import Fourier
 
 _PRODUCTS_A_CYCLE = 14
 """What the tuned matrix product reaches."""
-_BELOW_ROUNDING = 2.0**-54
-"""How far the real bins of a real signal lean off the real axis, too little for a double to see.
-
-A negative one lies where the phase jumps. Leaning gives it pi, as in NumPy and PyTorch, also under
-the arctangent that exporters spell out, which takes an imaginary part of 0 to be negative.
-"""
 
 
 def transform(x: Expr, length: Dim | None, *, inverse: bool, onesided: bool) -> Expr:
@@ -70,7 +64,7 @@ def _by_matrix(x: Expr, length: Dim, outputs: Dim, *, inverse: bool, to_real: bo
     cos, sin = _roots(inputs, outputs, length, inverse=inverse)
     if parts == 1 and not inverse:
         is_real = ew.equal(2 * positions(outputs) % number(larger(length, 1)), 0)
-        sin = where(is_real, cos * -_BELOW_ROUNDING, sin)
+        sin = where(is_real, cos * -BELOW_ROUNDING, sin)
     from_parts = [[cos], [-sin]] if to_real else [[cos, sin], [-sin, cos]]
     matrix = stack([stack(each, -1) for each in from_parts[: 1 if parts == 1 else 2]], 1)
     if to_real:
