@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from ferrule.arith import can_prove, estimate, size_of
+from ferrule.arith import can_prove, ceil_div, estimate, size_of
 from ferrule.ir import Array, Dim, Expr, Kind, TensorType, literal, show
 from ferrule.ir import elementwise as ew
 from ferrule.ir.intrinsic import broadcast_shapes, common_dtype
-from ferrule.kernels.loops import tasks
+from ferrule.kernels.loops import chunk_length, tasks
 from ferrule.kernels.operands import KernelBuilder, Operand, Result
 from ferrule.ops.machinery.attributes import READS_NARROW, Access
 from ferrule.ops.machinery.declaration import Operator, expect, operator
 from ferrule.ops.views import Requirements, move_axis, reshape
+
+_STRIP = 32
+"""The columns that the plain kernel sums at once. Floats and bytes have tuned kernels instead."""
 
 
 @operator("matmul")
@@ -59,13 +62,22 @@ class Matmul(Operator):
 
     def emit(self, b: KernelBuilder, result: Result, left: Operand, right: Operand) -> None:
         depth, columns = right.shape[-2:]
-        with tasks(b, result.shape[:-1], estimate(depth * columns)) as (*batch, m):
-            with b.loop("n", columns) as n:
-                total = b.variable("total", literal(0, result.dtype))
-                with b.loop("k", depth) as k:
-                    product = left.stretched((*batch, m, k)) * right.stretched((*batch, k, n))
-                    b.store(total, (), total[()] + product)
-                result[(*batch, m, n)] = total[()]
+        strips = (*result.shape[:-1], ceil_div(columns, _STRIP))
+        with tasks(b, strips, estimate(depth) * min(estimate(columns), _STRIP)) as (
+            *batch,
+            m,
+            strip,
+        ):
+            first, width = strip * _STRIP, chunk_length(columns, strip, _STRIP)
+            sums = b.local("sums", result.dtype, _STRIP)
+            with b.vectorized("n", _STRIP) as n:
+                b.store(sums, n, literal(0, result.dtype))
+            with b.loop("k", depth) as k:
+                factor = b.let("factor", left.stretched((*batch, m, k)))
+                with b.vectorized("n", width) as n:
+                    b.store(sums, n, sums[n] + factor * right.stretched((*batch, k, first + n)))
+            with b.loop("n", width) as n:
+                result[(*batch, m, first + n)] = sums[n]
 
 
 Matmul.op.set(READS_NARROW, 1)
