@@ -144,10 +144,17 @@ class Contraction:
         self._encoded.widen(b, widened, panel[-1], stage * depth, count, tile.lanes)
         return Operand.of(widened)
 
+    @property
+    def _is_ragged(self) -> bool:
+        """Whether the last panel may have fewer columns than the tile."""
+        return simplify(self._columns % self._tile.columns) != 0
+
     def _tiles_between(self, task: _Task, start: Dim, stop: Dim) -> None:
         b, rows, height = self._b, self._rows, self._tile.rows
-        if isinstance(rows, int) and 0 < -rows % height <= rows * _MOST_REPEATED_ROWS:
-            # The last tile moves back over the one before it, and writes only its own rows.
+        repeats_few = isinstance(rows, int) and 0 < -rows % height <= rows * _MOST_REPEATED_ROWS
+        if isinstance(rows, int) and repeats_few and not self._is_ragged:
+            # The last tile moves back over the one before it, and writes only its own rows. With
+            # a test for the last panel too, GCC would copy every sum in each step of the depth.
             with b.loop("tile", stop, start=start) as t:
                 first = b.let("first", smaller(t * height, rows - height))
                 self._one_tile(task, t, first, height, repeats=-rows % height)
@@ -210,7 +217,7 @@ class Contraction:
                 for m, n, value in acc.drain():
                     b.store(partial, (slot + m, n), value)
 
-        ragged = simplify(self._columns % tile.columns) != 0
+        ragged = self._is_ragged
 
         def write(sums: Iterator[tuple[Dim, Dim, Expr]], *, partly: bool) -> None:
             for m, n, value in sums:
