@@ -1,6 +1,6 @@
 """Checking which kernel calls a model's nodes are charged to."""
 
-from collections import Counter
+from collections import defaultdict
 
 from ferrule import ir, pipeline
 from ferrule.ir.spans import SupportSpan
@@ -22,7 +22,7 @@ def assert_spans_are_true(module):
     fused = PassContext(NATIVE).run(module, steps[: names.index("lower_graphs")])
     for name, graph in fused.definitions:
         calls = [] if graph.fused else tensor_calls(graph.body)
-        claims = Counter()
+        claims = defaultdict(list)
         for call in (call for call in calls if isinstance(call.op, ir.GlobalVar)):
             assert call.span or name != "main", call.op.name
             heavy = [node for node in call.span or () if node.op_type in HEAVY]
@@ -32,8 +32,14 @@ def assert_spans_are_true(module):
                 assert len(heavy) <= 3, (call.op.name, heavy)
             else:
                 assert len(heavy) <= (3 if is_attention else len(kernels)), (call.op.name, heavy)
-                claims.update(heavy)
-        # A softmax down columns finds its maxima, its sums and its quotients in turn.
-        assert not [
-            n for n, count in claims.items() if count > (3 if n.op_type == "Softmax" else 1)
-        ]
+                for node in heavy:
+                    claims[node].append(call)
+        assert not [node for node, own in claims.items() if len(own) > most_calls(node, own)]
+
+
+def most_calls(node, calls):
+    if node.op_type == "Softmax":
+        return 3  # Down columns, it finds its maxima, its sums and its quotients in turn.
+    # A pointwise convolution of a concatenation takes an enlarged part apart, while that is small.
+    is_pointwise = all(call.op.name.startswith("conv1x1") for call in calls)
+    return 2 if is_pointwise and len({ir.show(call.type) for call in calls}) == 2 else 1
