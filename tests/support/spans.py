@@ -40,6 +40,8 @@ def assert_spans_are_true(module):
 def most_calls(node, calls):
     if node.op_type == "Softmax":
         return 3  # Down columns, it finds its maxima, its sums and its quotients in turn.
+    if node.op_type == "ConvTranspose":  # A depthwise one has a kernel for each phase.
+        return max(len({call.op.name for call in calls if "depthwise" in call.op.name}), 1)
     # A pointwise convolution of a concatenation takes an enlarged part apart, while that is small.
     is_pointwise = all(call.op.name.startswith("conv1x1") for call in calls)
     return 2 if is_pointwise and len({ir.show(call.type) for call in calls}) == 2 else 1
