@@ -63,11 +63,8 @@ class Matmul(Operator):
     def emit(self, b: KernelBuilder, result: Result, left: Operand, right: Operand) -> None:
         depth, columns = right.shape[-2:]
         strips = (*result.shape[:-1], ceil_div(columns, _STRIP))
-        with tasks(b, strips, estimate(depth) * min(estimate(columns), _STRIP)) as (
-            *batch,
-            m,
-            strip,
-        ):
+        cost = estimate(depth) * min(estimate(columns), _STRIP)
+        with tasks(b, strips, cost) as (*batch, m, strip):
             first, width = strip * _STRIP, chunk_length(columns, strip, _STRIP)
             sums = b.local("sums", result.dtype, _STRIP)
             with b.vectorized("n", _STRIP) as n:

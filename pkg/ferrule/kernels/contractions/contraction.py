@@ -151,8 +151,11 @@ class Contraction:
 
     def _tiles_between(self, task: _Task, start: Dim, stop: Dim) -> None:
         b, rows, height = self._b, self._rows, self._tile.rows
-        repeats_few = isinstance(rows, int) and 0 < -rows % height <= rows * _MOST_REPEATED_ROWS
-        if isinstance(rows, int) and repeats_few and not self._is_ragged:
+        if (
+            isinstance(rows, int)
+            and 0 < -rows % height <= rows * _MOST_REPEATED_ROWS
+            and not self._is_ragged
+        ):
             # The last tile moves back over the one before it, and writes only its own rows. With
             # a test for the last panel too, GCC would copy every sum in each step of the depth.
             with b.loop("tile", stop, start=start) as t:

@@ -50,10 +50,9 @@ class ByteFunction:
             if len(sources) > 1 or len(calls) > _LONGEST_TABULATED:
                 return None
         source = next(iter(sources), None)
-        fits = source is not None and source.rank and source.rank == result.rank
-        return (
-            ByteFunction(result, source, frozenset(calls)) if source is not None and fits else None
-        )
+        if source is None or source.rank == 0 or source.rank != result.rank:
+            return None
+        return ByteFunction(result, source, frozenset(calls))
 
     def values(self) -> Array:
         """The result for each byte, in the order of their bits."""
